@@ -1,0 +1,1 @@
+"""From labelled inspection images to a calibrated, served ensemble of detectors."""

@@ -1,0 +1,122 @@
+"""Exact overlap of rotated boxes, and the suppression built on it.
+
+In the frame of box A, which is `|x| <= a, |y| <= b`, clamping every point of box B's outline into A gives a
+closed path whose area is the intersection. That area is a sum of one integral per edge, so it needs no list
+of crossing points, and edges that touch or coincide are no special case.
+
+`frames`, `pair_intersection` and `pair_iou` are for other Numba loops to call.
+"""
+
+import numpy as np
+from numba import njit
+
+from raydet.boxes.geometry import Floats, Ints
+
+kernel = njit(cache=True, nogil=True, error_model="numpy")
+inlined = njit(inline="always", error_model="numpy")
+
+
+def frames(boxes: Floats) -> Floats:
+    """(N, 8) rows of centre, half sides, cosine, sine, and the upright hull's half sides."""
+    cx, cy, w, h, angle = np.asarray(boxes, dtype=np.float64).T
+    a, b, cos, sin = w / 2, h / 2, np.cos(angle), np.sin(angle)
+    return np.stack([cx, cy, a, b, cos, sin, a * abs(cos) + b * abs(sin), a * abs(sin) + b * abs(cos)], axis=1)
+
+
+@inlined
+def _edge_integral(x0: float, y0: float, x1: float, y1: float, a: float, b: float) -> float:
+    """The integral of clamp(y, -b, b) dx along the part of an edge that has |x| <= a."""
+    start, end = min(max(x0, -a), a), min(max(x1, -a), a)
+    if start == end:
+        return 0.0
+    slope = (y1 - y0) / (x1 - x0)
+    y_start, y_end = y0 + slope * (start - x0), y0 + slope * (end - x0)
+    first, last = min(max(y_start, -b), b), min(max(y_end, -b), b)
+    if first == last:
+        return first * (end - start)
+    inside = (last - first) * (last + first) / 2
+    outside = last * (y_end - last) + first * (first - y_start)
+    return (inside + outside) / (y_end - y_start) * (end - start)
+
+
+@kernel
+def _clamped_area(p: Floats, i: int, q: Floats, j: int) -> float:
+    a, b, cos, sin = p[i, 2], p[i, 3], p[i, 4], p[i, 5]
+    dx, dy = q[j, 0] - p[i, 0], q[j, 1] - p[i, 1]
+    x, y = dx * cos + dy * sin, dy * cos - dx * sin
+    turn_cos, turn_sin = q[j, 4] * cos + q[j, 5] * sin, q[j, 5] * cos - q[j, 4] * sin
+    ux, uy, vx, vy = q[j, 2] * turn_cos, q[j, 2] * turn_sin, -q[j, 3] * turn_sin, q[j, 3] * turn_cos
+    x0, y0, x1, y1 = x - ux - vx, y - uy - vy, x + ux - vx, y + uy - vy
+    x2, y2, x3, y3 = x + ux + vx, y + uy + vy, x - ux + vx, y - uy + vy
+    area = abs(
+        _edge_integral(x0, y0, x1, y1, a, b)
+        + _edge_integral(x1, y1, x2, y2, a, b)
+        + _edge_integral(x2, y2, x3, y3, a, b)
+        + _edge_integral(x3, y3, x0, y0, a, b)
+    )
+    if area <= 1e-12 * a * b:  # the integrals of a box that lies outside cancel only up to rounding
+        return 0.0
+    return min(area, 4 * a * b, 4 * q[j, 2] * q[j, 3])
+
+
+@inlined
+def pair_intersection(p: Floats, i: int, q: Floats, j: int) -> float:
+    """The area shared by rows `i` and `j` of two `frames` arrays."""
+    if abs(q[j, 0] - p[i, 0]) >= p[i, 6] + q[j, 6] or abs(q[j, 1] - p[i, 1]) >= p[i, 7] + q[j, 7]:
+        return 0.0
+    return _clamped_area(p, i, q, j)
+
+
+@inlined
+def pair_iou(p: Floats, i: int, q: Floats, j: int) -> float:
+    """The IoU of rows `i` and `j` of two `frames` arrays; 0 if either has no area."""
+    shared = pair_intersection(p, i, q, j)
+    return shared / (4 * (p[i, 2] * p[i, 3] + q[j, 2] * q[j, 3]) - shared) if shared > 0 else 0.0
+
+
+@kernel
+def _all_pairs(p: Floats, q: Floats, over_union: bool) -> Floats:
+    result = np.empty((len(p), len(q)))
+    for i in range(len(p)):
+        for j in range(len(q)):
+            result[i, j] = pair_iou(p, i, q, j) if over_union else pair_intersection(p, i, q, j)
+    return result
+
+
+def intersection(first: Floats, second: Floats) -> Floats:
+    """(N, M) areas shared by (N, 5) and (M, 5) boxes."""
+    return _all_pairs(frames(first), frames(second), False)
+
+
+def iou(first: Floats, second: Floats) -> Floats:
+    """(N, M) intersections over unions of (N, 5) and (M, 5) boxes."""
+    return _all_pairs(frames(first), frames(second), True)
+
+
+@kernel
+def _survivors(rows: Floats, labels: Ints, threshold: float, limit: int) -> Ints:
+    kept, count = np.empty(limit, dtype=np.int64), 0
+    for i in range(len(rows)):
+        if count == limit:
+            break
+        for k in range(count):
+            if labels[kept[k]] == labels[i] and pair_iou(rows, kept[k], rows, i) > threshold:
+                break
+        else:
+            kept[count] = i
+            count += 1
+    return kept[:count]
+
+
+def nms(
+    boxes: Floats, scores: Floats, threshold: float, labels: Ints | None = None, limit: int | None = None
+) -> Ints:
+    """Indices, best first, of at most `limit` boxes that no better kept box overlaps above `threshold`.
+
+    Boxes with different `labels` never suppress each other. Of equal scores, the earlier box is the better.
+    """
+    order = np.argsort(-scores, kind="stable")
+    if threshold >= 1:
+        return order[:limit]
+    labels = np.zeros_like(order) if labels is None else labels[order].astype(np.int64)
+    return order[_survivors(frames(boxes[order]), labels, threshold, len(order) if limit is None else limit)]

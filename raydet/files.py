@@ -1,0 +1,44 @@
+"""Reading users' text, and writing files that are never seen half done."""
+
+import hashlib
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import charset_normalizer
+
+from raydet.errors import UserError
+
+
+def read_text(path: Path) -> str:
+    """A user's text file, in whichever encoding it was saved."""
+    try:
+        match = charset_normalizer.from_bytes(path.read_bytes()).best()
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}. Check the path.") from error
+    if match is None:
+        raise UserError(f"{path}: not a text file. Save it as UTF-8.")
+    return str(match)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
