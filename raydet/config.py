@@ -1,19 +1,190 @@
-"""The typed recipe."""
+"""The typed recipe. docs/configs.md explains every key."""
 
-from typing import Literal
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+
+from raydet.errors import UserError, describe
+from raydet.files import read_text
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def _not_reserved(name: str) -> str:
+    if name.lower() == "ensemble":
+        raise ValueError("this name is kept for the fused result; choose another")
+    return name
+
+
+# Members' names become file names.
+MemberName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,63}$"), AfterValidator(_not_reserved)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
 class DataConfig(Section):
     rename: dict[str, str] = {}  # two classes given one name are merged
     ignore: list[str] = []
+    nms_iou: Fraction = 0.5
+    max_boxes: PositiveInt = 300
+
+
+class ModelConfig(Section):
+    """A detector's name and input size. The detector itself checks any further keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    zoom: PositiveFloat = 1.0
+    max_side: Annotated[int, Field(ge=32)] = 1024
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+
+class AugmentConfig(Section):
+    crop: Annotated[int, Field(ge=64, multiple_of=32)] | None = None
+    near_objects: Fraction = 0.8
+    scale: Annotated[float, Field(ge=1)] = 1.25
+    rotation: Annotated[float, Field(ge=0, le=180)] = 15.0
+    flip: Fraction = 0.5
+    flip_vertical: Fraction = 0.0
+    brightness: Fraction = 0.2
+    mosaic: Fraction = 0.0
+
+
+class TrainConfig(Section):
+    epochs: PositiveInt = 12
+    batch_size: PositiveInt = 4  # over all workers
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    lr: PositiveFloat | None = None  # these three: None takes the detector's default
+    weight_decay: NonNegativeFloat | None = None
+    clip_norm: PositiveFloat | None = None
+    momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    warmup_steps: NonNegativeInt = 200
+    warmup_from: Fraction = 0.05
+    schedule: Literal["cosine", "linear", "step"] = "cosine"
+    decay_epochs: list[PositiveInt] = []
+    ema_decay: Annotated[float, Field(ge=0, lt=1)] = 0.999
+    precision: Literal["auto", "fp32"] = "auto"
+    val_every: PositiveInt = 1
+    seed: NonNegativeInt = 0
+    augment: AugmentConfig = AugmentConfig()
+
+    @model_validator(mode="after")
+    def _decay_needs_steps(self) -> Self:
+        if bool(self.decay_epochs) != (self.schedule == "step"):
+            raise ValueError("`schedule: step` and `decay_epochs` go together; set both or neither")
+        return self
+
+
+class Resources(Section):
+    workers: PositiveInt = 1
+    cpus: PositiveInt | None = None  # for each worker; None shares out what there is
+    gpus: Fraction | None = None
+
+
+class MemberConfig(Section):
+    model: ModelConfig
+    weights: Literal["pretrained", "scratch"] = "pretrained"
+    train: TrainConfig = TrainConfig()
+    resources: Resources = Resources()
+
+    @model_validator(mode="after")
+    def _batch_divides(self) -> Self:
+        if self.train.batch_size % self.resources.workers:
+            raise ValueError("train.batch_size must be a multiple of resources.workers")
+        return self
 
 
 class EnsembleConfig(Section):
     method: Literal["soft-nms"] = "soft-nms"
     calibrator: Literal["none", "linear"] = "linear"
+    iou: float = 0.3  # Soft-NMS lowers the scores of boxes that overlap this much
+
+
+class Config(Section):
+    data: DataConfig = DataConfig()
+    members: Annotated[dict[MemberName, MemberConfig], Field(min_length=1)]
+    ensemble: EnsembleConfig = EnsembleConfig()
+
+
+def load_config(path: Path | str, overrides: Iterable[str] = ()) -> Config:
+    """Read a recipe and those that it extends, then apply overrides such as `members.a.train.epochs=3`."""
+    tree = _read(Path(path), ())
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise UserError(f"{override!r} is not an override. Write KEY=VALUE, such as data.max_boxes=100.")
+        value = _parse(text, override)
+        for part in reversed(key.strip().split(".")):
+            value = {part: value}
+        tree = _merge(tree, value)
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        raise UserError(f"{path}: correct these settings (see docs/configs.md):\n{describe(error)}") from None
+
+
+def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in extended_by:
+        raise UserError(f"{path}: this recipe extends itself. Remove one `extends`.")
+    tree = _parse(read_text(path), str(path))
+    if not isinstance(tree, dict):
+        raise UserError(f"{path}: not a recipe. It needs at least a `members` section.")
+    base = tree.pop("extends", None)
+    return _merge(_read(path.parent / str(base), (*extended_by, path.resolve())) if base else {}, tree)
+
+
+def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge key by key, null removes a key, and anything else replaces it."""
+    merged = dict(base)
+    for key, value in changes.items():
+        old = merged.get(key)
+        if key == "model":  # `model: NAME` is short for `model: {name: NAME}`
+            old, value = ({"name": item} if isinstance(item, str) else item for item in (old, value))
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict):
+            merged[key] = _merge(old if isinstance(old, dict) else {}, value)
+        else:
+            merged[key] = value
+    return merged
+
+
+class _UniqueKeys(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, which would drop a pasted member without a word."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        names = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in names[:index]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+        return node
+
+
+def _parse(text: str, source: str) -> Any:
+    try:
+        return yaml.load(text, _UniqueKeys)
+    except yaml.YAMLError as error:
+        raise UserError(f"{source}: correct the YAML: {error}") from None

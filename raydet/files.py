@@ -2,7 +2,7 @@
 
 import hashlib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,8 +25,14 @@ def read_text(path: Path) -> str:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir():
+        raise UserError(f"{path}: is a folder. Give the name of a file to write.")
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch.touch()
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
     try:
         yield scratch
         scratch.replace(path)
@@ -37,6 +43,17 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def protect(inputs: Iterable[Path], out: Path) -> None:
+    """Refuse an output that would replace one of the input files, or a file in one of the input folders."""
+    for source in inputs:
+        if (
+            out.exists()
+            and source.exists()
+            and (out.samefile(source) or source.resolve() in out.resolve().parents)
+        ):
+            raise UserError(f"{out}: writing it would change the input {source}. Choose another output.")
 
 
 def sha256(path: Path) -> str:

@@ -20,7 +20,9 @@ def frames(boxes: Floats) -> Floats:
     """(N, 8) rows of centre, half sides, cosine, sine, and the upright hull's half sides."""
     cx, cy, w, h, angle = np.asarray(boxes, dtype=np.float64).T
     a, b, cos, sin = w / 2, h / 2, np.cos(angle), np.sin(angle)
-    return np.stack([cx, cy, a, b, cos, sin, a * abs(cos) + b * abs(sin), a * abs(sin) + b * abs(cos)], axis=1)
+    return np.stack(
+        [cx, cy, a, b, cos, sin, a * abs(cos) + b * abs(sin), a * abs(sin) + b * abs(cos)], axis=1
+    )
 
 
 @inlined

@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from raydet.cli import evaluate, fuse
 from raydet.errors import UserError
 
 app = typer.Typer(
@@ -13,6 +14,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command("eval")(evaluate.evaluate)
+app.add_typer(fuse.app, name="fuse")
 
 
 def main() -> None:

@@ -1,10 +1,17 @@
-"""A labelled data set in memory: names, paths and boxes, but no pixels."""
+"""Labels and predictions in memory: names, paths and boxes, but no pixels."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from raydet.boxes import Detections
+
+SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
 
 
 @dataclass(frozen=True)
@@ -22,5 +29,20 @@ class Dataset:
     samples: tuple[Sample, ...]
     oriented: bool  # decided once, on all splits together
 
+    @property
+    def splits(self) -> tuple[str, ...]:
+        """The splits that have images."""
+        present = {sample.split for sample in self.samples}
+        return tuple(name for name in SPLITS if name in present)
+
     def split(self, name: str) -> Self:
         return replace(self, samples=tuple(sample for sample in self.samples if sample.split == name))
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One detector's saved boxes, under the image and class names that its files use."""
+
+    source: Path
+    classes: tuple[str, ...]
+    images: dict[str, Detections]

@@ -1,0 +1,63 @@
+"""Scores as tables on stdout."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from raydet.metrics import Scores
+
+
+def print_scores(rows: Mapping[str, "Scores"], title: str) -> None:
+    """One row per detector."""
+    by_point: dict[str, list[str]] = {}
+    for name, scores in rows.items():
+        by_point.setdefault(scores.operating_point, []).append(name)
+    points = [
+        f"{point} ({', '.join(names)})" if len(by_point) > 1 else point for point, names in by_point.items()
+    ]
+    _print(
+        title,
+        ["Detector", "mAP50", "11-pt", "mAP75", "mAP50-95", "LaECE", "P", "R", "F1"],
+        {
+            name: [s.map50, s.map50_11pt, s.map75, s.map50_95, s.laece, s.precision, s.recall, s.f1]
+            for name, s in rows.items()
+        },
+        f"P, R and F1 are at {' or '.join(points)}.",
+    )
+
+
+def print_classes(scores: "Scores", title: str) -> None:
+    """One row per class."""
+    _print(
+        title,
+        ["Class", "Objects", "AP50", "AP75", "LaECE", "P", "R", "F1", "Threshold"],
+        {
+            name: [s.objects, s.ap50, s.ap75, s.laece, s.precision, s.recall, s.f1, s.threshold]
+            for name, s in scores.per_class.items()
+        },
+    )
+
+
+def _print(
+    title: str, columns: Sequence[str], rows: Mapping[str, Sequence[float | None]], caption: str = ""
+) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column(columns[0], overflow="fold")
+    for column in columns[1:]:
+        table.add_column(column, justify="right", no_wrap=True)
+    for name, values in rows.items():
+        table.add_row(name, *map(_cell, values))
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(title, style="bold", soft_wrap=True)
+    console.print(table)
+    console.print(caption, style="dim", soft_wrap=True)
+
+
+def _cell(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return str(value) if isinstance(value, int) else f"{value:.4f}"

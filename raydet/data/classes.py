@@ -1,0 +1,43 @@
+"""Renaming, merging and ignoring classes."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from raydet.boxes import Detections, Ints
+from raydet.data.faults import listing
+from raydet.errors import UserError
+
+
+def check_changes(
+    source: Path, known: Collection[str], rename: Mapping[str, str], ignore: Collection[str]
+) -> None:
+    """Refuse a change that would do nothing, which is most likely a typing mistake."""
+    if unknown := [name for name in [*rename, *ignore] if name not in known]:
+        raise UserError(
+            f"{source}: no class {listing(unknown)} to rename or ignore. It has {listing(sorted(known))}."
+        )
+    if both := [name for name in ignore if name in rename]:
+        raise UserError(f"{source}: {listing(both)} is both renamed and ignored. Choose one.")
+    if blank := [old for old, new in rename.items() if not new.strip()]:
+        raise UserError(
+            f"{source}: {listing(blank)} is renamed to nothing. Give a name, or ignore the class."
+        )
+
+
+def changed(names: Sequence[str], rename: Mapping[str, str], ignore: Collection[str]) -> list[str | None]:
+    """Each class's new name, or None if it is ignored."""
+    return [None if name in ignore else rename.get(name, name) for name in names]
+
+
+def label_map(names: Sequence[str | None], classes: Sequence[str]) -> Ints:
+    """Each name's index in `classes`, or -1 for None."""
+    return np.array([-1 if name is None else classes.index(name) for name in names], dtype=np.int64)
+
+
+def relabel(found: Detections, new_labels: Ints) -> Detections:
+    """Boxes under the labels of a `label_map`, without the ignored ones."""
+    labels = new_labels[found.labels]
+    return replace(found, labels=labels)[labels >= 0]

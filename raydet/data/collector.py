@@ -1,0 +1,73 @@
+"""Where every reader puts the boxes that it meets, one at a time."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from raydet.boxes import Detections, is_upright
+from raydet.data.dataset import Dataset, Predictions, Sample
+
+
+def box_between(x1: float, y1: float, x2: float, y2: float) -> Sequence[float]:
+    """The upright box with these opposite corners."""
+    return (x1 + x2) / 2, (y1 + y2) / 2, abs(x2 - x1), abs(y2 - y1), 0.0
+
+
+@dataclass
+class Image:
+    """What the files have said about an image so far."""
+
+    path: Path | None = None
+    size: tuple[int, int] | None = None
+    split: str | None = None
+    rows: list[tuple[float, ...]] = field(default_factory=list)  # the box, label, score and difficult
+
+    def assign(self, split: str) -> None:
+        if self.split not in (None, split):
+            raise ValueError(f"the image is in both {self.split} and {split}. Keep it in one split.")
+        self.split = split
+
+    def detections(self) -> Detections:
+        table = np.array(self.rows, dtype=np.float64).reshape(-1, 8)
+        return Detections.of(table[:, :5], table[:, 5].astype(np.int64), table[:, 6], table[:, 7] != 0)
+
+
+class Collector:
+    """Methods raise `ValueError` in the user's words; the reader adds the file and the line."""
+
+    def __init__(self) -> None:
+        self.images: dict[str, Image] = {}
+        self._labels: dict[str, int] = {}
+
+    def image(self, name: str) -> Image:
+        if not name:
+            raise ValueError("the image name is missing. Give it on every row.")
+        if name not in self.images:
+            self.images[name] = Image()
+        return self.images[name]
+
+    def add(
+        self, image: Image, name: str, box: Sequence[float], score: float = 1, difficult: bool = False
+    ) -> None:
+        """Add a `cx, cy, w, h, radians` box of the class `name`."""
+        if not name:
+            raise ValueError("the box has no class. Name it.")
+        if box[2] < 0 or box[3] < 0:
+            raise ValueError(f"the box is {box[2]:g} by {box[3]:g}. Give its sides as positive numbers.")
+        label = self._labels.setdefault(unicodedata.normalize("NFC", name), len(self._labels))
+        image.rows.append((*box, label, score, difficult))
+
+    def dataset(self) -> Dataset:
+        samples = tuple(
+            Sample(name, image.detections(), image.path, image.size, image.split)
+            for name, image in self.images.items()
+        )
+        oriented = not all(is_upright(sample.objects.boxes).all() for sample in samples)
+        return Dataset(tuple(self._labels), samples, oriented)
+
+    def predictions(self, source: Path) -> Predictions:
+        found = {name: image.detections() for name, image in self.images.items()}
+        return Predictions(source, tuple(self._labels), found)

@@ -1,0 +1,62 @@
+"""Gathering everything that is wrong with a user's files, to report it at once."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from raydet.errors import UserError
+
+MOST_FAULTS = 50
+FLAGS = {"": False, "0": False, "0.0": False, "false": False, "no": False, "true": True, "yes": True}
+
+
+class Faults:
+    """A block that ends in one `UserError` if any fault was added inside it."""
+
+    def __init__(self, source: Path) -> None:
+        self.source = source
+        self.found: list[str] = []
+
+    def add(self, path: Path, line: int | None, cause: object) -> None:
+        self.found.append(f"{path}{f', line {line}' if line else ''}: {cause}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error or not self.found:
+            return
+        if len(self.found) == 1:
+            raise UserError(self.found[0])
+        lines = [f"{self.source} has {len(self.found)} faults:", *self.found[:MOST_FAULTS]]
+        if len(self.found) > MOST_FAULTS:
+            lines.append(f"and {len(self.found) - MOST_FAULTS} more.")
+        raise UserError("\n  ".join(lines))
+
+
+def listing(names: Iterable[str], most: int = 20) -> str:
+    """Names for a message."""
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more if names else "none"
+
+
+def number(text: str, what: str) -> float:
+    """A finite number, or a `ValueError` in the user's words."""
+    try:
+        value = float(text.replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        cause = f"is {text!r}" if text else "is missing"
+        raise ValueError(f"{what} {cause}. Write a plain number, such as 1234.5.")
+    return value
+
+
+def flag(text: str, what: str) -> bool:
+    try:
+        return FLAGS[text.lower()] if text.lower() in FLAGS else number(text, what) != 0
+    except ValueError:
+        raise ValueError(f"{what} is {text!r}. Write 0 or 1.") from None

@@ -1,0 +1,64 @@
+"""Image names: finding the files, and telling which image a name in a label or prediction file means."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from raydet.data.faults import listing
+
+IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+IMAGE_FOLDERS = ("JPEGImages", "images")
+
+
+def subfolders(folder: Path, *names: str) -> list[Path]:
+    """Those of the named folders that exist, in whichever case they are spelled."""
+    present = sorted(path for path in folder.iterdir() if path.is_dir())
+    return [path for name in names for path in present if path.name.lower() == name.lower()]
+
+
+def list_files(folder: Path, suffixes: Collection[str], pattern: str = "**/*") -> dict[str, Path]:
+    """Absolute paths by their names below `folder`, sorted, without hidden files such as macOS's `._a.jpg`."""
+    paths = (path for path in folder.glob(pattern) if path.suffix.lower() in suffixes and path.is_file())
+    found = {path.relative_to(folder).as_posix(): path.absolute() for path in paths}
+    return {name: found[name] for name in sorted(found) if "/." not in f"/{name}"}
+
+
+def stem(name: str) -> str:
+    """A name without its image suffix. Other dots stay, as in `frame.001`."""
+    base, dot, suffix = name.rpartition(".")
+    return base if dot + suffix.lower() in IMAGE_SUFFIXES else name
+
+
+def _parts(name: str) -> list[str]:
+    """The stem, then its folders from the inside out."""
+    path = unicodedata.normalize("NFC", stem(name)).replace("\\", "/")
+    return [part for part in reversed(path.split("/")) if part != "."] or [name]
+
+
+class ImageIndex:
+    """Finds an image by its name, or by a unique name that adds or omits the suffix or the outer folders."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._by_stem: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+        for name in names:
+            self.add(name)
+
+    def add(self, name: str) -> None:
+        parts = _parts(name)
+        self._by_stem[parts[0]][name] = parts
+
+    def find(self, name: str) -> str | None:
+        """The indexed name that `name` means, if any. Raises `ValueError` if it could mean several."""
+        wanted = _parts(name)
+        namesakes = self._by_stem.get(wanted[0], {})
+        if name in namesakes:
+            return name
+        matches = [other for other, parts in namesakes.items() if parts == wanted] or [
+            other for other, parts in namesakes.items() if parts[: len(wanted)] == wanted[: len(parts)]
+        ]
+        if len(matches) > 1:
+            raise ValueError(
+                f"{name!r} could be any of {listing(matches, 5)}. Write the folder and the suffix."
+            )
+        return matches[0] if matches else None

@@ -1,0 +1,105 @@
+"""Tables as spreadsheets save them: any of the usual separators, titles above the header, decimal commas."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from raydet.data.faults import Faults, number
+from raydet.errors import UserError
+from raydet.files import read_text
+
+Row = dict[str, str]
+
+HEADER_WITHIN = 20  # rows
+FORMULA = re.compile(r"'*[=+\-@\s]")
+DECIMAL_POINT = re.compile(r"-?\d*\.\d+")
+DECIMAL_COMMA = re.compile(r"(?!-?[1-9]\d{0,2},\d{3}$)-?\d+,\d+")  # but not 1,234, which may be a thousand
+
+
+def as_text(name: str) -> str:
+    """A cell that no spreadsheet runs as a formula. `Table.text` undoes it."""
+    return f"'{name}" if FORMULA.match(name) else name
+
+
+def _column(title: str) -> str:
+    return re.sub(r"[\s-]+", "_", title.strip().lower())
+
+
+class Table:
+    """The rows below a header that has all the columns of one of `forms`."""
+
+    def __init__(self, path: Path, forms: Sequence[Sequence[str]], numeric: Sequence[str]) -> None:
+        self.path = path
+        self._content = read_text(path)
+        self._separator, self._header_line, self.columns, self.form = self._find_header(forms)
+        if doubled := [name for name in self.columns if name and self.columns.count(name) > 1]:
+            raise UserError(
+                f"{path}, line {self._header_line}: two columns are named {doubled[0]!r}. Keep one."
+            )
+        self._decimal_comma = self._uses_decimal_comma(numeric)
+
+    def rows(self, faults: Faults) -> Iterator[tuple[int, Row]]:
+        """Each row's line and cells, without blank rows and the repeated headers of joined files."""
+        for line, cells in self._records(self._separator):
+            if line <= self._header_line or not any(cells) or self._is_header(cells):
+                continue
+            if any(cells[len(self.columns) :]):
+                cause = f"{len(cells)} cells under {len(self.columns)} columns"
+                faults.add(self.path, line, f"{cause}. Quote values that hold a {self._separator!r}.")
+            else:
+                yield line, dict(zip(self.columns, cells, strict=False))
+
+    def text(self, row: Row, column: str) -> str:
+        cell = row.get(column, "")
+        return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+
+    def number(self, row: Row, column: str) -> float:
+        cell = row.get(column, "")
+        return number(cell.replace(",", ".") if self._decimal_comma else cell, column)
+
+    def _records(self, separator: str) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(
+            io.StringIO(self._content, newline=""), delimiter=separator, skipinitialspace=True
+        )
+        line = 1
+        try:
+            for cells in reader:
+                yield line, [cell.strip() for cell in cells]
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise UserError(f"{self.path}, line {line}: {error}. Look for an unclosed quote.") from error
+
+    def _is_header(self, cells: list[str]) -> bool:
+        return len(cells) == len(self.columns) and all(
+            cell.lower() == name or (cell[:1].isalpha() and _column(cell) == name)
+            for cell, name in zip(reversed(cells), reversed(self.columns), strict=True)
+        )
+
+    def _find_header(self, forms: Sequence[Sequence[str]]) -> tuple[str, int, list[str], Sequence[str]]:
+        nearest = list(forms[0])
+        for separator in ",;\t|":
+            for line, cells in islice(self._records(separator), HEADER_WITHIN):
+                columns = [_column(cell) for cell in cells]
+                for form in forms:
+                    missing = [name for name in form if name not in columns]
+                    if not missing:
+                        return separator, line, columns, form
+                    nearest = min(nearest, missing, key=len)
+        raise UserError(
+            f"{self.path}: no header with the column{'s' * (len(nearest) > 1)} {', '.join(nearest)}. "
+            f"Start the file with {' or '.join(','.join(form) for form in forms)}."
+        )
+
+    def _uses_decimal_comma(self, numeric: Sequence[str]) -> bool:
+        """Only where some number proves it and none says otherwise; any other comma is then a fault."""
+        where = [i for i, name in enumerate(self.columns) if name in numeric]
+        proven = False
+        for line, cells in self._records(self._separator):
+            for cell in (cells[i] for i in where if i < len(cells) and line > self._header_line):
+                if DECIMAL_POINT.fullmatch(cell):
+                    return False
+                proven = proven or bool(DECIMAL_COMMA.fullmatch(cell))
+        return proven

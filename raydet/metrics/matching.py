@@ -1,0 +1,85 @@
+"""Pascal VOC's matching of detections to objects.
+
+A detection can only take the object of its class that it overlaps most. That choice does not depend on the IoU
+threshold, so overlaps are computed once and serve every threshold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydet.boxes import Detections, Floats, Ints
+from raydet.boxes.overlap import frames, kernel, pair_iou
+
+Bools = NDArray[np.bool_]
+
+TARGET_IOU = 0.1
+ROUNDING = 1e-9  # whole-pixel boxes often overlap by exactly a threshold
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """Detections, by class and then best first, each with the object that it overlaps most."""
+
+    labels: Ints
+    scores: Floats
+    overlaps: Floats  # the IoU with that object; 0 without one
+    objects: Ints  # its index among the objects of all images; -1 without one
+    difficult: Bools  # whether it is difficult
+
+    def of_class(self, label: int) -> Self:
+        rows = slice(*np.searchsorted(self.labels, [label, label + 1]))
+        return type(self)(
+            self.labels[rows],
+            self.scores[rows],
+            self.overlaps[rows],
+            self.objects[rows],
+            self.difficult[rows],
+        )
+
+    def outcomes(self, threshold: float) -> tuple[Bools, Bools]:
+        """Which detections are true at an IoU threshold, and which count at all."""
+        close = self.overlaps >= threshold - ROUNDING
+        claims = np.flatnonzero(close & ~self.difficult)
+        true = np.zeros(len(close), dtype=np.bool_)
+        true[claims[np.unique(self.objects[claims], return_index=True)[1]]] = True
+        return true, ~(close & self.difficult)
+
+    def targets(self) -> tuple[Floats, Floats]:
+        """Scores, and what calibrated ones would be: the IoU for a detection that is true at 0.1, else 0."""
+        true, counted = self.outcomes(TARGET_IOU)
+        return self.scores[counted], (self.overlaps * true)[counted]
+
+
+def match(truth: Sequence[Detections], found: Sequence[Detections]) -> Matches:
+    """Match each image's detections to its objects. Of equal scores, the closer box comes first."""
+    if len(truth) != len(found):
+        raise ValueError(f"{len(truth)} images are labelled, but {len(found)} are predicted.")
+    objects, boxes = Detections.concatenate(truth), Detections.concatenate(found)
+    starts = np.cumsum([0, *map(len, truth)])
+    images = np.repeat(np.arange(len(found)), list(map(len, found)))
+    overlaps, nearest = _nearest(
+        frames(boxes.boxes), boxes.labels, images, frames(objects.boxes), objects.labels, starts
+    )
+    difficult = np.append(objects.difficult, False)[nearest]
+    order = np.lexsort((-overlaps, -boxes.scores, boxes.labels))
+    return Matches(
+        boxes.labels[order], boxes.scores[order], overlaps[order], nearest[order], difficult[order]
+    )
+
+
+@kernel
+def _nearest(
+    boxes: Floats, labels: Ints, images: Ints, objects: Floats, object_labels: Ints, starts: Ints
+) -> tuple[Floats, Ints]:
+    overlaps, nearest = np.zeros(len(boxes)), np.full(len(boxes), -1)
+    for i in range(len(boxes)):
+        for j in range(starts[images[i]], starts[images[i] + 1]):
+            if labels[i] == object_labels[j]:
+                overlap = pair_iou(boxes, i, objects, j)
+                if overlap > overlaps[i]:
+                    overlaps[i], nearest[i] = overlap, j
+    return overlaps, nearest

@@ -1,0 +1,123 @@
+"""A detector's scores, per class and overall. All are fractions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from raydet.boxes import Detections, Ints
+from raydet.metrics.calibration import laece
+from raydet.metrics.curve import Curve
+from raydet.metrics.matching import Matches, match
+
+IOUS = [percent / 100 for percent in range(50, 100, 5)]
+BLIND_THRESHOLD = 0.5  # where no detection of any class is true
+
+
+class ClassScores(BaseModel):
+    """AP, P, R and F1 are None for a class without objects, and LaECE for one without detections."""
+
+    objects: int  # without the difficult ones
+    detections: int
+    threshold: float
+    ap50: float | None = None
+    ap50_11pt: float | None = None
+    ap75: float | None = None
+    ap50_95: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    laece: float | None = None
+    laece_operating: float | None = None
+
+
+class Scores(BaseModel):
+    """Each figure is the mean over the classes that have it, or 0 if none does."""
+
+    map50: float  # area under the curve
+    map50_11pt: float
+    map75: float
+    map50_95: float
+    laece: float
+    precision: float
+    recall: float
+    f1: float
+    laece_operating: float
+    operating_point: Literal["best F1", "stored thresholds"]  # of the four figures above
+    per_class: dict[str, ClassScores]
+
+
+def evaluate(
+    truth: Sequence[Detections],
+    found: Sequence[Detections],
+    classes: Sequence[str],
+    thresholds: Mapping[str, float] | None = None,
+) -> Scores:
+    """Score each image's detections against its objects. The labels of both index `classes`.
+
+    P, R and F1 are at IoU 0.5 and each class's entry in `thresholds`, or else at its best F1 on these images.
+    """
+    matches, counts = match(truth, found), _object_counts(truth, classes)
+    chosen = _best_thresholds(matches, counts, classes) if thresholds is None else thresholds
+    per_class = {
+        name: _class_scores(matches.of_class(label), int(counts[label]), chosen[name])
+        for label, name in enumerate(classes)
+    }
+
+    def mean(figure: str) -> float:
+        values = [value for scores in per_class.values() if (value := getattr(scores, figure)) is not None]
+        return sum(values) / max(len(values), 1)
+
+    return Scores(
+        map50=mean("ap50"),
+        map50_11pt=mean("ap50_11pt"),
+        map75=mean("ap75"),
+        map50_95=mean("ap50_95"),
+        laece=mean("laece"),
+        precision=mean("precision"),
+        recall=mean("recall"),
+        f1=mean("f1"),
+        laece_operating=mean("laece_operating"),
+        operating_point="best F1" if thresholds is None else "stored thresholds",
+        per_class=per_class,
+    )
+
+
+def best_thresholds(
+    truth: Sequence[Detections], found: Sequence[Detections], classes: Sequence[str]
+) -> dict[str, float]:
+    """Each class's threshold of best F1. A class with no true detection takes that of all classes pooled."""
+    return _best_thresholds(match(truth, found), _object_counts(truth, classes), classes)
+
+
+def _object_counts(truth: Sequence[Detections], classes: Sequence[str]) -> Ints:
+    objects = Detections.concatenate(truth)
+    return np.bincount(objects.labels[~objects.difficult], minlength=len(classes))
+
+
+def _best_thresholds(matches: Matches, counts: Ints, classes: Sequence[str]) -> dict[str, float]:
+    pooled = Curve.of(matches, int(counts.sum()), 0.5).best_threshold()
+    shared = BLIND_THRESHOLD if pooled is None else pooled
+    own = [
+        Curve.of(matches.of_class(label), count, 0.5).best_threshold() for label, count in enumerate(counts)
+    ]
+    return {name: shared if best is None else best for name, best in zip(classes, own, strict=True)}
+
+
+def _class_scores(matches: Matches, objects: int, threshold: float) -> ClassScores:
+    raw, targets = matches.targets()
+    scores = ClassScores(
+        objects=objects,
+        detections=len(matches.scores),
+        threshold=threshold,
+        laece=laece(raw, targets),
+        laece_operating=laece(raw, targets, threshold),
+    )
+    if objects:
+        curves = {iou: Curve.of(matches, objects, iou) for iou in IOUS}
+        scores.ap50, scores.ap50_11pt = curves[0.5].area(), curves[0.5].eleven_point()
+        scores.ap75 = curves[0.75].area()
+        scores.ap50_95 = sum(curve.area() for curve in curves.values()) / len(curves)
+        scores.precision, scores.recall, scores.f1 = curves[0.5].at(threshold)
+    return scores
