@@ -1,7 +1,7 @@
 """Bilinear sampling as a table look-up.
 
-With one row per pixel, a sample is a weighted sum of four rows, which is what `F.embedding_bag` computes.
-A border of zeros around each map spares every sample its bounds checks.
+With one row per pixel, a sample is a weighted sum of four rows. A border of zeros around each map
+spares every sample its bounds checks.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raydet.ops.precision import widen
+from raydet.ops.weighted_rows import weighted_rows
 
 
 def pixel_table(maps: Sequence[Tensor]) -> Tensor:
@@ -19,8 +20,8 @@ def pixel_table(maps: Sequence[Tensor]) -> Tensor:
     return widen(torch.cat(bordered))
 
 
-def sample_sums(table: Tensor, first_row: Tensor, width: Tensor | int, x: Tensor, y: Tensor) -> Tensor:
-    """(..., C) sums of the samples at (..., S) positions, differentiable in `table`, `x` and `y`.
+def sample_means(table: Tensor, first_row: Tensor, width: Tensor | int, x: Tensor, y: Tensor) -> Tensor:
+    """(..., C) means of the samples at (..., S) positions, differentiable in `table`, `x` and `y`.
 
     Pixel centres are at whole numbers, and positions must lie in [-1, W) and [-1, H): -1 reads zero.
     `first_row` and `width`, which broadcast to the positions, give each one's image and its W.
@@ -31,9 +32,10 @@ def sample_sums(table: Tensor, first_row: Tensor, width: Tensor | int, x: Tensor
     upper = top.int() * pitch + left.int() + (first_row + pitch + 1)
     lower = upper + pitch
     rows = torch.stack([upper, upper + 1, lower, lower + 1], dim=-1)
-    both = right_share * lower_share
-    right, below = right_share - both, lower_share - both
-    weights = torch.stack([1 - right_share - below, right, below, both], dim=-1)
-    bag = 4 * x.shape[-1]
-    sums = F.embedding_bag(rows.view(-1, bag), table, per_sample_weights=weights.view(-1, bag), mode="sum")
-    return sums.view(*x.shape[:-1], table.shape[1])
+    count = x.shape[-1]
+    below = lower_share / count
+    above = 1 / count - below
+    upper_right, lower_right = above * right_share, below * right_share
+    weights = torch.stack([above - upper_right, upper_right, below - lower_right, lower_right], dim=-1)
+    means = weighted_rows(table, rows.view(-1, 4 * count), weights.view(-1, 4 * count))
+    return means.view(*x.shape[:-1], table.shape[1])

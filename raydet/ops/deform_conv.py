@@ -5,7 +5,7 @@ import torch.nn.functional as F
 import torchvision
 from torch import Tensor
 
-from raydet.ops.bilinear import pixel_table, sample_sums
+from raydet.ops.bilinear import pixel_table, sample_means
 from raydet.ops.precision import widen
 
 Pair = tuple[int, int]
@@ -63,7 +63,7 @@ def _by_look_up(
     y = dy + rows.view(size[0], 1, kernel[0], 1, 1, 1)
     x = dx + columns.view(size[1], 1, kernel[1], 1, 1)
     y, x = torch.where((y > -1) & (y < height), y, -1), torch.where((x > -1) & (x < width), x, -1)
-    samples = sample_sums(table, first_row, width, x, y).to(features.dtype)
+    samples = sample_means(table, first_row, width, x, y).to(features.dtype)
 
     taps = samples.view(batch, size[0], size[1] * kernel.numel(), channels).permute(0, 3, 1, 2)
     return F.conv2d(

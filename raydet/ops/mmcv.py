@@ -19,6 +19,7 @@ from raydet.ops.deform_conv import deform_conv2d
 from raydet.ops.focal_loss import sigmoid_focal_loss
 from raydet.ops.iou import as_clockwise, box_iou_rotated
 from raydet.ops.nms import nms, nms_rotated
+from raydet.ops.rectangles import rectangles_to_boxes
 from raydet.ops.roi_align import pyramid_roi_align_rotated, roi_align_rotated
 from raydet.ops.rotated_filter import active_rotated_filter
 
@@ -38,9 +39,10 @@ def install() -> None:
         except ImportError:
             sys.modules["mmcv._ext"] = _StandIn("mmcv._ext")
         _replace_operators()
-        import_module("mmdet.models")
-        extractor = import_module("mmrotate.models").RotatedSingleRoIExtractor
-    extractor.forward = _pyramid_forward(extractor.forward)
+        # The registries would import the data sets later, and print as they do.
+        for name in ("mmdet.models", "mmrotate.models", "mmdet.datasets", "mmrotate.datasets"):
+            import_module(name)
+    _replace_host_code()
 
 
 class _StandIn(ModuleType):
@@ -78,6 +80,14 @@ def _replace_operators() -> None:
         setattr(import_module(f"mmcv.ops.{module}"), name, operator)
         setattr(package, name, operator)
     package.RoIAlignRotated.forward = _roi_layer_forward
+
+
+def _replace_host_code() -> None:
+    extractor = import_module("mmrotate.models").RotatedSingleRoIExtractor
+    extractor.forward = _pyramid_forward(extractor.forward)
+    # Oriented R-CNN's proposals are rectangles already, yet each goes to OpenCV to have one fitted.
+    coder: Any = import_module("mmrotate.models.task_modules.coders.delta_midpointoffset_rbbox_coder")
+    coder.qbox2rbox = rectangles_to_boxes
 
 
 def _roi_layer_forward(self: Any, features: Tensor, rois: Tensor) -> Tensor:

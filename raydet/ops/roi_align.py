@@ -6,7 +6,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from raydet.ops.bilinear import pixel_table, sample_sums
+from raydet.ops.bilinear import pixel_table, sample_means
 from raydet.ops.precision import widen
 
 
@@ -85,7 +85,7 @@ def _pool(table: Tensor, images: Tensor, boxes: Tensor, bins: Sequence[int], gri
     cos, sin = angle.cos(), angle.sin()
     x = _onto_map(cx + w * cos * u - h * sin * v, width)
     y = _onto_map(cy + w * sin * u + h * cos * v, height)
-    return (sample_sums(table, first_row, width, x, y) / u.shape[1]).unflatten(1, bins)
+    return sample_means(table, first_row, width, x, y).unflatten(1, bins)
 
 
 def _onto_map(position: Tensor, size: Tensor) -> Tensor:
