@@ -9,6 +9,9 @@ from torch import Tensor
 from raydet.ops.bilinear import pixel_table, sample_means
 from raydet.ops.precision import widen
 
+# Where sampling follows a RoI's size, one diverged box must not exhaust the memory.
+MOST_SAMPLES_ACROSS = 512
+
 
 def roi_align_rotated(
     features: Tensor,
@@ -62,7 +65,8 @@ def pyramid_roi_align_rotated(
     if sampling_ratio > 0 or len(rois) == 0:
         crops = _pool(table, images, boxes, bins, [max(sampling_ratio, 1)] * 2)
     else:
-        grids = (sides.flip(1) / sides.new_tensor(bins)).ceil().nan_to_num(0, 0, 0).clamp(min=0).long()
+        spans = sides.flip(1).nan_to_num(0).clamp(0, MOST_SAMPLES_ACROSS)
+        grids = (spans / spans.new_tensor(bins)).ceil().long()
         crops = table[:1].expand(len(rois), *bins, -1) * 0  # a RoI without area has no samples
         for grid in grids[grids.all(dim=1)].unique(dim=0):
             alike = (grids == grid).all(dim=1)
