@@ -119,7 +119,7 @@ class MemberConfig(Section):
 class EnsembleConfig(Section):
     method: Literal["soft-nms"] = "soft-nms"
     calibrator: Literal["none", "linear"] = "linear"
-    iou: float = 0.3  # Soft-NMS lowers the scores of boxes that overlap this much
+    iou: Annotated[float, Field(gt=0, le=1)] = 0.3  # Soft-NMS lowers the scores of boxes this close
 
 
 class Config(Section):

@@ -10,15 +10,20 @@ import charset_normalizer
 
 from raydet.errors import UserError
 
+ENCODINGS = ["utf_8", "utf_16", "gb2312", "cp1252"]
+
 
 def read_text(path: Path) -> str:
-    """A user's text file, in whichever encoding it was saved."""
+    """A user's text file, saved in any of `ENCODINGS`."""
     try:
-        match = charset_normalizer.from_bytes(path.read_bytes()).best()
+        # Labels are digits and a few names: judged as prose, even valid UTF-8 is misread. So sample one byte.
+        match = charset_normalizer.from_bytes(
+            path.read_bytes(), steps=1, chunk_size=1, cp_isolation=ENCODINGS
+        ).best()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Check the path.") from error
     if match is None:
-        raise UserError(f"{path}: not a text file. Save it as UTF-8.")
+        raise UserError(f"{path}: not text in a known encoding. Save it as UTF-8.")
     return str(match)
 
 

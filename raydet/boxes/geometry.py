@@ -2,7 +2,7 @@
 
 A box is `cx, cy, w, h, angle` in continuous pixels: the top-left pixel spans 0 to 1, and y points down. Its
 corners are `(cx + dx cos t - dy sin t, cy + dx sin t + dy cos t)` for `dx = +-w/2, dy = +-h/2`. The `w` side
-therefore runs along `(cos t, sin t)`, which a growing angle turns from right towards down: clockwise on screen.
+runs along `(cos t, sin t)`, which a growing angle turns from right towards down: clockwise on screen.
 
 `(w, h, t)`, `(h, w, t + pi/2)` and `(w, h, t + pi)` are one box. Its canonical form has `w >= h` and an angle
 in `[-pi/2, pi/2)`, or in `[-pi/4, pi/4)` for a square. A tall upright box has the angle `-pi/2`.

@@ -1,5 +1,6 @@
 """Where every reader puts the boxes that it meets, one at a time."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,8 @@ import numpy as np
 
 from raydet.boxes import Detections, is_upright
 from raydet.data.dataset import Dataset, Predictions, Sample
+
+CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
 def box_between(x1: float, y1: float, x2: float, y2: float) -> Sequence[float]:
@@ -41,10 +44,12 @@ class Collector:
     def __init__(self) -> None:
         self.images: dict[str, Image] = {}
         self._labels: dict[str, int] = {}
+        self._spellings: dict[str, str] = {}  # an accent or a space can be typed in two ways
 
     def image(self, name: str) -> Image:
         if not name:
             raise ValueError("the image name is missing. Give it on every row.")
+        name = self._spellings.setdefault(unicodedata.normalize("NFKC", name), name)
         if name not in self.images:
             self.images[name] = Image()
         return self.images[name]
@@ -54,7 +59,9 @@ class Collector:
     ) -> None:
         """Add a `cx, cy, w, h, radians` box of the class `name`."""
         if not name:
-            raise ValueError("the box has no class. Name it.")
+            raise ValueError("the box has no class. Name it, or remove it.")
+        if CONTROL.search(name):
+            raise ValueError(f"the class {name!r} holds a control character. Retype it.")
         if box[2] < 0 or box[3] < 0:
             raise ValueError(f"the box is {box[2]:g} by {box[3]:g}. Give its sides as positive numbers.")
         label = self._labels.setdefault(unicodedata.normalize("NFC", name), len(self._labels))

@@ -1,6 +1,7 @@
 """Gathering everything that is wrong with a user's files, to report it at once."""
 
 import math
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
@@ -46,7 +47,7 @@ def listing(names: Iterable[str], most: int = 20) -> str:
 def number(text: str, what: str) -> float:
     """A finite number, or a `ValueError` in the user's words."""
     try:
-        value = float(text.replace("\N{MINUS SIGN}", "-"))
+        value = float(unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):

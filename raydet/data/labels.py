@@ -1,7 +1,10 @@
 """Reading a labelled data set, in whichever format it is."""
 
 import logging
-from collections.abc import Collection, Mapping
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,7 +35,18 @@ def read_dataset(path: Path, *, rename: Mapping[str, str] = {}, ignore: Collecti
         log.warning("%s: these images are in no split: %s.", path, listing(left, 5))
     if flat := [sample.name for sample in dataset.samples if not sample.objects.boxes[:, 3].all()]:
         log.warning("%s: boxes without area, which no detector can find, are in %s.", path, listing(flat, 5))
+    for names in _lookalikes(dataset.classes):
+        log.warning(
+            "%s: the classes %s look alike. If they are one, merge them by renaming.", path, listing(names)
+        )
     return dataset
+
+
+def _lookalikes(classes: Iterable[str]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for name in classes:
+        groups[re.sub(r"[\s._-]", "", unicodedata.normalize("NFKC", name).casefold())].append(name)
+    return [names for names in groups.values() if len(names) > 1]
 
 
 def change_classes(dataset: Dataset, rename: Mapping[str, str], ignore: Collection[str]) -> Dataset:

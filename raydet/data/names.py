@@ -18,7 +18,7 @@ def subfolders(folder: Path, *names: str) -> list[Path]:
 
 
 def list_files(folder: Path, suffixes: Collection[str], pattern: str = "**/*") -> dict[str, Path]:
-    """Absolute paths by their names below `folder`, sorted, without hidden files such as macOS's `._a.jpg`."""
+    """Absolute paths by their names below `folder`, sorted, without hidden files such as `._a.jpg`."""
     paths = (path for path in folder.glob(pattern) if path.suffix.lower() in suffixes and path.is_file())
     found = {path.relative_to(folder).as_posix(): path.absolute() for path in paths}
     return {name: found[name] for name in sorted(found) if "/." not in f"/{name}"}
@@ -32,7 +32,7 @@ def stem(name: str) -> str:
 
 def _parts(name: str) -> list[str]:
     """The stem, then its folders from the inside out."""
-    path = unicodedata.normalize("NFC", stem(name)).replace("\\", "/")
+    path = unicodedata.normalize("NFKC", stem(name)).replace("\\", "/")
     return [part for part in reversed(path.split("/")) if part != "."] or [name]
 
 

@@ -78,7 +78,7 @@ class Paired:
 def _unlabelled(predictions: Predictions, classes: Sequence[str]) -> list[str]:
     """Predicted classes that the labels merely lack.
 
-    If a labelled class is never predicted either, the two may be one class under two names: `align` refuses that.
+    If a labelled class is never predicted, the two may be one class under two names: `align` refuses that.
     """
     extra = [name for name in predictions.classes if name not in classes]
     if not extra or not set(classes) <= set(predictions.classes):

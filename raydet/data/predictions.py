@@ -1,5 +1,6 @@
 """Saved predictions: reading them, and lining them up with labels or with each other."""
 
+import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,24 +23,26 @@ __all__ = [
     "write_predictions",
 ]
 
+log = logging.getLogger(__name__)
+
 
 def load_predictions(path: Path) -> Predictions:
     """Read a CSV file, a VOC result file, or a folder of those result files, with no labels at hand."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder. Check the path.")
     reader = voc_results if path.is_dir() or path.suffix.lower() == ".txt" else csv
-    return reader.read_predictions(path)
+    predictions = reader.read_predictions(path)
+    if not predictions.classes:
+        log.warning("%s: holds no boxes.", path)
+    return predictions
 
 
 def read_predictions(path: Path, dataset: Dataset) -> list[Detections]:
     """The boxes for each of `dataset.samples`. An image or a class that it lacks is an error."""
     names = [sample.name for sample in dataset.samples]
     found = align(load_predictions(path), names, dataset.classes)
-    return [_on(dataset, found.get(name, Detections.of())) for name in names]
-
-
-def _on(dataset: Dataset, found: Detections) -> Detections:
-    return found if dataset.oriented else found.upright()
+    boxes = [found.get(name, Detections.of()) for name in names]
+    return boxes if dataset.oriented else [image.upright() for image in boxes]
 
 
 def rename_classes(
@@ -80,7 +83,8 @@ def align(predictions: Predictions, images: Iterable[str], classes: Sequence[str
 
 def all_images(members: Iterable[Predictions]) -> list[str]:
     """Every image that some member names, sorted, each under the fullest of its names."""
-    index, names = ImageIndex(), []
+    index = ImageIndex()
+    names: list[str] = []
     for member in sorted(members, key=lambda member: -max(map(len, member.images), default=0)):
         try:
             new = [name for name in member.images if index.find(name) is None]

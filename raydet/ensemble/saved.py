@@ -73,5 +73,6 @@ def read_fusion(path: Path) -> Fusion:
         return Fusion.model_validate_json(read_text(path))
     except ValidationError as error:
         raise UserError(
-            f"{path}: not a fusion file that this raydet reads. Make one with `raydet fuse fit`.\n{describe(error)}"
+            f"{path}: not a fusion file that this raydet reads. Make one with `raydet fuse fit`.\n"
+            + describe(error)
         ) from error

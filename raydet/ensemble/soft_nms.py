@@ -14,7 +14,7 @@ from raydet.metrics.calibration import MIN_SCORE
 
 
 class SoftNms(Section):
-    """Per class, the best remaining box multiplies by 1 - IoU the scores of those that overlap it by `iou`."""
+    """Per class, the best box left multiplies by 1 - IoU the scores of those that overlap it by `iou`."""
 
     kind: Literal["soft-nms"] = "soft-nms"
     iou: float = Field(0.3, gt=0, le=1)

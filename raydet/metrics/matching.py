@@ -1,7 +1,7 @@
 """Pascal VOC's matching of detections to objects.
 
-A detection can only take the object of its class that it overlaps most. That choice does not depend on the IoU
-threshold, so overlaps are computed once and serve every threshold.
+A detection can only take the object of its class that it overlaps most. That choice does not depend on the
+IoU threshold, so overlaps are computed once and serve every threshold.
 """
 
 from collections.abc import Sequence

@@ -11,7 +11,7 @@ from raydet.boxes import Detections
 from raydet.data.collector import Collector, Image, box_between
 from raydet.data.dataset import SPLIT_NAMES, Dataset, Predictions
 from raydet.data.faults import Faults, flag
-from raydet.data.names import IMAGE_FOLDERS, IMAGE_SUFFIXES, ImageIndex, list_files, subfolders
+from raydet.data.names import IMAGE_FOLDERS, IMAGE_SUFFIXES, ImageIndex, list_files, stem, subfolders
 from raydet.data.table import Row, Table, as_text
 from raydet.files import atomic
 
@@ -65,7 +65,12 @@ def write_predictions(path: Path, classes: Sequence[str], found: Iterable[tuple[
 
 
 def _image(table: Table, row: Row, collector: Collector) -> Image:
-    return collector.image(table.text(row, table.form[0]).replace("\\", "/"))
+    name = table.text(row, table.form[0]).replace("\\", "/")
+    if len(row) == 1 and name == stem(name):
+        raise ValueError(
+            f"{next(iter(row.values()))!r} is neither a row nor an image's name. Remove the line."
+        )
+    return collector.image(name)
 
 
 def _box(table: Table, row: Row) -> Sequence[float] | None:
