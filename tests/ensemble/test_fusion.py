@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+from raydet.boxes import Detections, is_upright
+from raydet.config import EnsembleConfig
+from raydet.data.dataset import Dataset, Sample
+from raydet.ensemble import Fusion, fit_fusion
+from raydet.errors import UserError
+from raydet.metrics import evaluate
+
+OBJECTS = [[20, 20, 30, 10, 0], [80, 20, 30, 10, 0]]
+DATASET = Dataset(("a", "absent"), tuple(Sample(str(i), Detections.of(OBJECTS)) for i in range(10)), True)
+TRUTH = [sample.objects for sample in DATASET.samples]
+# Each finds one object. The bold member's false alarm outscores the timid member's true box.
+FOUND = {
+    "bold": [Detections.of([OBJECTS[0], [20, 90, 30, 10, 1]], scores=[0.95, 0.6])] * 10,
+    "timid": [Detections.of([OBJECTS[1], [80, 90, 30, 10, 1]], scores=[0.3, 0.1])] * 10,
+}
+
+
+@pytest.mark.parametrize(("calibrator", "map50"), [("none", 0.5 + 0.5 * 2 / 3), ("linear", 1)])
+def test_calibration_makes_members_comparable(calibrator, map50):
+    fusion = fit_fusion(DATASET, FOUND, EnsembleConfig(calibrator=calibrator))
+    assert evaluate(TRUTH, fusion.apply_all(FOUND), DATASET.classes).map50 == pytest.approx(map50)
+
+
+def test_thresholds_are_those_of_best_f1():
+    fusion = fit_fusion(DATASET, FOUND, EnsembleConfig(calibrator="none"))
+    assert fusion.thresholds == pytest.approx({"a": 0.2, "absent": 0.2})
+    fused = fusion.apply_all(FOUND)[0]
+    assert fusion.operating(fused).scores.tolist() == [0.95, 0.6, 0.3]
+    assert fusion.operating(fused, 0.6).scores.tolist() == [0.95, 0.6]
+    assert len(fusion.operating(fused, 0)) == 4
+
+
+def test_the_file_is_the_same_in_any_order_and_reads_back():
+    fusion = fit_fusion(DATASET, FOUND, EnsembleConfig())
+    text = fit_fusion(DATASET, dict(reversed(FOUND.items())), EnsembleConfig()).model_dump_json()
+    assert text == fusion.model_dump_json()
+    assert Fusion.model_validate_json(text) == fusion
+
+
+def test_members_without_detections():
+    silent = [Detections.of()] * 10
+    fusion = fit_fusion(DATASET, {**FOUND, "silent": silent}, EnsembleConfig())
+    assert evaluate(TRUTH, fusion.apply_all({**FOUND, "silent": silent}), DATASET.classes).map50 == 1
+    alone = fit_fusion(DATASET, {"silent": silent}, EnsembleConfig())
+    assert len(alone.operating(alone.apply({"silent": Detections.of()}))) == 0
+    with pytest.raises(UserError, match="members are 'silent', not 'other'"):
+        alone.apply({"other": Detections.of()})
+
+
+def test_upright_data_gives_upright_boxes():
+    fusion = fit_fusion(
+        Dataset(DATASET.classes, DATASET.samples, False), FOUND, EnsembleConfig(calibrator="none")
+    )
+    assert np.array_equal(is_upright(fusion.apply_all(FOUND)[0].boxes), [True] * 4)

@@ -1,0 +1,47 @@
+import pytest
+
+from raydet.errors import UserError
+from raydet.files import atomic, protect, read_text, write_text
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        *[(name, "utf-8") for name in ["Dië Nôbü-Veçménâ", "烟", "℃µ"]],
+        *[("绝缘子", encoding) for encoding in ["utf-8-sig", "utf-16", "gbk"]],
+        *[(name, "cp1252") for name in ["señal", "fumée", "Überspannungsableiter"]],
+    ],
+)
+def test_names_among_numbers_read_unchanged(tmp_path, name, encoding):
+    text = "image,class,cx\n" + f"0_100_30.jpg,{name},556.76\n" * 4
+    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a.csv") == text
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    def fail():
+        with atomic(tmp_path / "a.txt") as scratch:
+            scratch.write_text("half")
+            raise KeyboardInterrupt
+
+    write_text(tmp_path / "a.txt", "old")
+    with pytest.raises(KeyboardInterrupt):
+        fail()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_impossible_outputs_are_user_errors(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match="is a folder"):
+        write_text(tmp_path, "")
+    with pytest.raises(UserError, match="cannot be written"):
+        write_text(tmp_path / "file" / "a.txt", "")
+
+
+def test_inputs_are_protected_under_any_name(tmp_path):
+    (tmp_path / "a.csv").touch()
+    (tmp_path / "link.csv").symlink_to(tmp_path / "a.csv")
+    for source in [tmp_path / "link.csv", tmp_path]:
+        protect([source], tmp_path / "new.csv")
+        with pytest.raises(UserError, match="would change the input"):
+            protect([source], tmp_path / "a.csv")
