@@ -1,1 +1,23 @@
 """From labelled inspection images to a calibrated, served ensemble of detectors."""
+
+from importlib import import_module
+from typing import Any
+
+# Loaded on first use: torch and Ray take seconds to import, and scoring needs neither.
+_HOMES = {
+    "Detections": "boxes",
+    "UserError": "errors",
+    "load_bundle": "inference.bundle",
+    "load_config": "config",
+    "predict": "inference.predict",
+    "run": "pipeline.run",
+    "serve": "serving.server",
+    "train": "pipeline.run",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'raydet' has no attribute {name!r}")
+    return getattr(import_module(f"raydet.{_HOMES[name]}"), name)

@@ -1,11 +1,12 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import logging
+import signal
 import sys
 
 import typer
 
-from raydet.cli import evaluate, fuse
+from raydet.cli import evaluate, fuse, infer, run
 from raydet.errors import UserError
 
 app = typer.Typer(
@@ -14,6 +15,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(run.run)
+app.command()(run.train)
+app.command()(infer.predict)
+app.command()(infer.serve)
+app.command()(run.demo)
 app.command("eval")(evaluate.evaluate)
 app.add_typer(fuse.app, name="fuse")
 
@@ -23,8 +29,15 @@ def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
         app(prog_name="raydet")
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except ImportError as error:
+        if "libGL" not in str(error):
+            raise
+        fix = "pip install --force-reinstall --no-deps 'opencv-python-headless<5'"
+        print(f"error: this OpenCV needs a desktop's libGL. Replace it: {fix}", file=sys.stderr)
         sys.exit(2)

@@ -1,0 +1,37 @@
+"""`raydet predict` and `serve`."""
+
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import raydet
+
+Bundle = Annotated[Path, typer.Argument(help="A bundle folder, such as RUN/bundle.")]
+
+
+def predict(
+    bundle: Bundle,
+    sources: Annotated[list[Path], typer.Argument(help="Images, and folders of them.")],
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    draw: Annotated[Path | None, typer.Option(help="A folder for pictures of the boxes.")] = None,
+    min_score: Annotated[
+        float | None, typer.Option(min=0, max=1, help="One threshold in place of each class's own.")
+    ] = None,
+) -> None:
+    """Find objects in images."""
+    count = raydet.predict(bundle, sources, out, draw, min_score)
+    print(f"{count} boxes in {out}" + (f", drawn in {draw}" if draw else ""))
+
+
+def serve(
+    bundle: Bundle,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+) -> None:
+    """Answer POST /v1/detect until Ctrl-C."""
+    with raydet.serve(bundle, host, port) as url, suppress(KeyboardInterrupt):
+        print(f"Serving. Try: curl -F image=@photo.jpg {url}/v1/detect", flush=True)
+        threading.Event().wait()

@@ -1,0 +1,81 @@
+"""`raydet run`, `train` and `demo`."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import raydet
+from raydet.errors import UserError
+
+if TYPE_CHECKING:
+    from raydet.config import Config
+    from raydet.pipeline.run import SplitScores
+
+Recipe = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML recipe.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as data.max_boxes=100."),
+]
+Data = Annotated[Path, typer.Option(help="The labelled images: a folder, or a CSV file.")]
+Out = Annotated[Path, typer.Option(help="The run folder. Give the same one again to continue.")]
+Address = Annotated[
+    str | None, typer.Option(help="A Ray cluster to join. Without it, Ray runs on this machine.")
+]
+
+
+def run(config: Recipe, data: Data, out: Out, overrides: Overrides = None, address: Address = None) -> None:
+    """Train the members, calibrate and fuse them, score the result, and bundle it."""
+    recipe = _read(config, overrides, data)
+    _print_run(raydet.run(recipe, data, out, address), out)
+
+
+def train(
+    config: Recipe,
+    data: Data,
+    out: Out,
+    overrides: Overrides = None,
+    member: Annotated[str | None, typer.Option(help="Train only this member.")] = None,
+    address: Address = None,
+) -> None:
+    """Train the members, and no more. A later `run` into the same folder uses them."""
+    recipe = _read(config, overrides, data)
+    for name, weights in raydet.train(recipe, data, out, member, address).items():
+        print(f"{name}: {weights}")
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="A folder for the scenes and the run.")] = Path("runs/demo"),
+) -> None:
+    """Do the whole job on generated scenes, then send one request to the served ensemble."""
+    from raydet.demo import run_demo
+
+    result = run_demo(out)
+    _print_run(result.scores, out / "run")
+    print(f"Pictures  {out / 'drawn'}")
+    counts = Counter(box["class"] for box in result.answer["detections"])
+    seen = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing"
+    print(f"\nPOST /v1/detect with {result.image} found {seen}.")
+
+
+def _read(config: Path, overrides: list[str] | None, data: Path) -> "Config":
+    """The checks that need not wait for torch and Ray to load."""
+    from raydet.config import load_config
+
+    recipe = load_config(config, overrides or ())
+    if not data.exists():
+        raise UserError(f"{data}: no such file or folder. Check --data.")
+    return recipe
+
+
+def _print_run(scores: dict[str, "SplitScores"], out: Path) -> None:
+    from raydet.cli.tables import print_scores
+
+    for split, found in scores.items():
+        note = " (checkpoints and fusion were chosen here)" if split == "val" else ""
+        print_scores({**found.members, "ensemble": found.ensemble}, f"{split}{note}")
+    print(f"\nScores    {out / 'metrics.json'}")
+    print(f"Curves    tensorboard --logdir {shlex.quote(str(out / 'members'))}")
+    print(f"Serve it  raydet serve {shlex.quote(str(out / 'bundle'))}")

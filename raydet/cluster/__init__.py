@@ -1,0 +1,1 @@
+"""Ray: starting it, and placing members on it."""

@@ -1,0 +1,67 @@
+"""Members' progress on stderr: bars on a terminal, and a line an epoch in a log."""
+
+import logging
+from collections.abc import Sequence
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from raydet.cluster.resources import Share
+from raydet.training.job import Job, Status
+
+log = logging.getLogger(__name__)
+
+
+class Board:
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        console = Console(stderr=True)
+        columns = TextColumn("{task.description}"), BarColumn(16), TextColumn("{task.fields[text]}")
+        self.bars = Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal)
+        self.tasks = {
+            job.name: self.bars.add_task(job.name, total=1, text="waiting for its turn") for job in jobs
+        }
+        self.logged: dict[str, int] = {}
+
+    def __enter__(self) -> Self:
+        self.bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.bars.disable:
+            self.bars.stop()
+
+    def start(self, job: Job, share: Share) -> None:
+        verb = "continuing" if job.checkpoint.exists() or job.weights.exists() else "starting"
+        self._show(
+            job,
+            0,
+            f"{verb} on {share.workers} worker(s), each with {share.cpus} CPU(s) and {share.gpus:g} GPU(s)",
+        )
+
+    def refresh(self, job: Job) -> None:
+        status = job.status()
+        if status.epoch:
+            self._show(
+                job, status.fraction, _describe(job, status), quiet=self.logged.get(job.name) == status.epoch
+            )
+            self.logged[job.name] = status.epoch
+
+    def finish(self, job: Job) -> None:
+        history = job.history()
+        best = history.best_epoch
+        self._show(job, 1, f"done: val mAP50 {history.val_map50[best]:.3f}, from epoch {best}")
+
+    def _show(self, job: Job, fraction: float, text: str, quiet: bool = False) -> None:
+        self.bars.update(self.tasks[job.name], completed=fraction, text=text, refresh=True)
+        if self.bars.disable and not quiet:
+            log.info("%s: %s", job.name, text)
+
+
+def _describe(job: Job, status: Status) -> str:
+    minutes, seconds = divmod(round(status.seconds_left), 60)
+    parts = [f"epoch {status.epoch}/{job.train.epochs}"]
+    parts.append(f"loss {status.loss:.3f}" if status.stage == "training" else status.stage)
+    if status.val_map50 is not None:
+        parts.append(f"val mAP50 {status.val_map50:.3f}")
+    return ", ".join([*parts, f"{minutes}:{seconds:02d} left"])

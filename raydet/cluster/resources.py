@@ -1,0 +1,77 @@
+"""What each member's workers get. Ray would wait for ever on a request that it cannot meet, so check first."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import ray
+import torch
+from ray._private.utils import get_num_cpus
+
+from raydet.config import Resources
+from raydet.errors import UserError
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Share:
+    """One member's worker group."""
+
+    workers: int
+    cpus: int  # each
+    gpus: float  # each
+
+    def capacity(self, node: Node) -> int:
+        """How many such workers the node has room for."""
+        by_gpu = node.gpus * math.floor(1 / self.gpus) if self.gpus else node.cpus
+        return min(node.cpus // self.cpus, by_gpu)
+
+
+def local_node() -> Node:
+    """This machine, within any container's limits."""
+    return Node(max(get_num_cpus(override_docker_cpu_warning=True), 1), torch.cuda.device_count())
+
+
+def cluster_nodes() -> list[Node]:
+    offered = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0))) for resources in offered]
+
+
+def allocate(wanted: Mapping[str, Resources], nodes: Sequence[Node]) -> dict[str, Share]:
+    """Fill in what is unset: a GPU for each worker if there are any, and an even part of the CPUs."""
+    total = Node(sum(node.cpus for node in nodes), sum(node.gpus for node in nodes))
+    workers = sum(resources.workers for resources in wanted.values())
+    shares = {}
+    for name, resources in wanted.items():
+        gpus = min(total.gpus, 1) if resources.gpus is None else resources.gpus
+        hosts = [node for node in nodes if node.cpus and (node.gpus or not gpus)]
+        # As many workers as can run at once on a node divide its CPUs.
+        even = min(
+            (node.cpus // _at_once(node, gpus, math.ceil(workers / len(hosts))) for node in hosts), default=1
+        )
+        share = Share(resources.workers, resources.cpus or max(even, 1), gpus)
+        if sum(map(share.capacity, nodes)) < share.workers:
+            where = (
+                "this machine has" if len(nodes) == 1 else f"the cluster's {len(nodes)} nodes have, in all,"
+            )
+            raise UserError(
+                f"members.{name}.resources: {share.workers} worker(s) of {share.cpus} CPU(s) and {share.gpus:g} "
+                f"GPU(s) each do not fit: {where} {total.cpus} CPU(s) and {total.gpus} GPU(s). Ask for less."
+            )
+        shares[name] = share
+    return shares
+
+
+def _at_once(node: Node, gpus: float, workers: int) -> int:
+    return min(workers, node.gpus * math.floor(1 / gpus)) if gpus else workers
+
+
+def fit_together(shares: Sequence[Share], nodes: Sequence[Node]) -> bool:
+    cpus = sum(share.workers * share.cpus for share in shares)
+    gpus = sum(share.workers * share.gpus for share in shares)
+    return cpus <= sum(node.cpus for node in nodes) and gpus <= sum(node.gpus for node in nodes) + 1e-9

@@ -1,0 +1,98 @@
+"""Starting a private Ray on this machine, or joining a cluster."""
+
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import psutil
+import ray
+from ray._private import ray_constants
+
+from raydet.cluster.resources import local_node
+from raydet.errors import UserError
+
+OBJECT_STORE_BYTES = 1 << 30  # it carries only label lists and the images in flight
+
+
+@contextmanager
+def connected(address: str | None = None) -> Iterator[None]:
+    """Ray for the length of the block: the cluster at `address`, else the caller's, else an embedded one."""
+    if ray.is_initialized():
+        yield
+    elif address:
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+            raise UserError(f"cannot join Ray at {address}: {error}") from error
+        try:
+            yield
+        finally:
+            ray.shutdown()
+    else:
+        with _embedded():
+            yield
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    """A Ray that talks to no other machine, admits only holders of a fresh token, and leaves nothing behind."""
+    settings = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes 127.0.0.1 the node's address
+        "RAY_AUTH_MODE": "token",  # some of its ports open on every interface even so
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "GLOO_SOCKET_IFNAME": _loopback_interface(),  # or torch looks up this machine's name
+        "NCCL_SOCKET_IFNAME": _loopback_interface(),
+    }
+    with ExitStack() as stack:
+        # Ray's socket paths must be short, which macOS's own temporary folder is not.
+        private = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="raydet-", dir="/tmp", ignore_cleanup_errors=True)
+        )
+        stack.enter_context(patch.dict(os.environ, settings))
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read at `import ray`
+        stack.callback(_shut_down, set(psutil.Process().children()))
+        # Ray asks cloud metadata addresses where it runs, unless it finds this file in the home folder.
+        Path(private, "ray_bootstrap_config.yaml").write_text("{}")
+        home, node = str(Path.home()), local_node()
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+        ray._raylet.Config.initialize("")
+        with patch.dict(os.environ, HOME=private):
+            ray.init(
+                address="local",
+                num_cpus=node.cpus,
+                num_gpus=node.gpus,
+                object_store_memory=OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                runtime_env={"env_vars": {"HOME": home}},
+                _temp_dir=private,
+            )
+        yield
+
+
+def _loopback_interface() -> str:
+    return next(
+        name for name, found in psutil.net_if_addrs().items() if any(a.address == "127.0.0.1" for a in found)
+    )
+
+
+def _shut_down(not_ours: set[psutil.Process]) -> None:
+    """`ray.shutdown` returns while workers are still exiting, and misses any that hang."""
+    started = [child for child in psutil.Process().children() if child not in not_ours]
+    family = []
+    for child in started:
+        with suppress(psutil.Error):
+            family += [child, *child.children(recursive=True)]
+    ray.shutdown()
+    for process in family:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(family, timeout=3)

@@ -1,0 +1,1 @@
+"""MMRotate's detectors: their declarations, and the adapter that runs them."""

@@ -1,0 +1,50 @@
+"""What the training loop and the bundle ask of a detector."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from raydet.boxes import Detections
+from raydet.data.images import Pixels
+
+CANDIDATES = 3000
+
+
+class Detector(nn.Module, ABC):
+    """A network with its loss. Images are (B, 3, H, W) RGB in [0, 1], and boxes are in their pixels.
+
+    Whatever a loss must remember between steps goes in buffers, so that it is saved and shared by workers.
+    """
+
+    # For each optimiser, the values of `train.lr`, `train.weight_decay` and `train.clip_norm` when unset.
+    optimizer_defaults: ClassVar[dict[str, dict[str, float]]]
+
+    @abstractmethod
+    def initialise(self, pretrained: bool) -> None:
+        """Set the weights that training starts from. Only this method may use the network."""
+
+    @abstractmethod
+    def forward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
+        """Named scalar losses, each a mean over the batch. Their sum is minimised."""
+
+    @abstractmethod
+    def predict(self, images: Tensor) -> list[Detections]:
+        """Each image's best `CANDIDATES` boxes, before any score floor or suppression."""
+
+    @abstractmethod
+    def dense_parts(self) -> list[nn.Module]:
+        """The modules that may run in half precision: layers, without any box arithmetic."""
+
+    def after_step(self) -> None:
+        """Called on every worker after each optimiser step."""
+
+    def after_epoch(self) -> None:
+        """Called on every worker after each epoch's last step."""
+
+
+def as_input(batch: Pixels | Tensor, device: torch.device) -> Tensor:
+    """A detector's images, channels-last in memory, from a (B, H, W, 3) batch of bytes."""
+    return torch.as_tensor(batch).to(device, non_blocking=True).permute(0, 3, 1, 2) / 255

@@ -1,0 +1,1 @@
+"""Ultralytics' detectors: their declarations, and the adapter that runs them."""

@@ -1,0 +1,1 @@
+"""From pixels to fused boxes, by one path for validation, `predict` and `serve`."""

@@ -1,0 +1,78 @@
+"""A bundle's manifest.json: everything about an ensemble but its weights. Reading it needs no torch."""
+
+import json
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import PositiveInt, ValidationError, model_validator
+
+from raydet.config import Fraction, MemberName, Section
+from raydet.data.resize import Resize
+from raydet.detectors.architecture import Architecture
+from raydet.ensemble import Fusion
+from raydet.errors import UserError, describe
+from raydet.files import sha256
+
+FORMAT_VERSION = 1
+
+
+class MemberSpec(Section):
+    """All that decides a member's boxes, given its weights."""
+
+    architecture: Architecture
+    resize: Resize
+    oriented: bool
+    min_score: Fraction = 0.001
+    nms_iou: Fraction
+    max_boxes: PositiveInt
+
+
+class StoredMember(Section):
+    spec: MemberSpec
+    sha256: str  # of NAME.safetensors
+    probe: list[tuple[float, float, float, float, float, int, float]]  # box, label and score
+
+
+class Manifest(Section):
+    format_version: Literal[1] = 1
+    members: dict[MemberName, StoredMember]
+    fusion: Fusion  # holds the classes and the operating thresholds
+    libraries: dict[str, str]
+
+    @model_validator(mode="after")
+    def _fusion_fits_members(self) -> Self:
+        if set(self.fusion.members) != set(self.members):
+            raise ValueError("the fusion was fitted for other members")
+        return self
+
+
+def weights_file(bundle: Path, member: str) -> Path:
+    return bundle / f"{member}.safetensors"
+
+
+def read_manifest(bundle: Path) -> Manifest:
+    """The manifest of a bundle whose weights match their checksums."""
+    file = bundle / "manifest.json"
+    if not file.is_file():
+        hint = (
+            f"Use {bundle / 'bundle'}"
+            if (bundle / "bundle").is_dir()
+            else "`raydet run` writes one in OUT/bundle"
+        )
+        raise UserError(f"{bundle}: not a bundle, as it holds no manifest.json. {hint}.")
+    try:
+        tree = json.loads(file.read_bytes())
+        if tree["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{file}: format {tree['format_version']} is from a newer raydet. Upgrade raydet."
+            )
+        manifest = Manifest.model_validate(tree)
+    except ValidationError as error:
+        raise UserError(f"{file}: damaged. Copy the bundle again.\n{describe(error)}") from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{file}: damaged ({error}). Copy the bundle again.") from None
+    for name, member in manifest.members.items():
+        weights = weights_file(bundle, name)
+        if not weights.is_file() or sha256(weights) != member.sha256:
+            raise UserError(f"{weights}: missing, or does not match its checksum. Copy the bundle again.")
+    return manifest

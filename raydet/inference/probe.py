@@ -1,0 +1,38 @@
+"""A member's answer on a generated image, kept to notice when a library upgrade changes its answers."""
+
+import numpy as np
+
+from raydet.boxes import Detections, iou
+from raydet.data.images import Pixels
+from raydet.inference.member import Member
+
+Row = tuple[float, float, float, float, float, int, float]
+
+KEPT = 8
+
+
+def probe_image() -> Pixels:
+    """Part of the bundle format: whole numbers only, so that it is the same on every machine."""
+    y, x, channel = np.indices((160, 192, 3))
+    bars = (abs(x - 2 * y + 40) < 14) | (abs(3 * x + y - 400) < 22)
+    return ((x * x + 3 * y * y + x * y) // 97 % 96 + 20 * channel + 110 * (bars & (y // 40 % 2 == 1))).astype(
+        np.uint8
+    )
+
+
+def record(member: Member) -> list[Row]:
+    found = member.candidates(probe_image())
+    best = np.argsort(-found.scores, kind="stable")[:KEPT]
+    return [(*found.boxes[i].tolist(), int(found.labels[i]), float(found.scores[i])) for i in best]
+
+
+def agrees(member: Member, rows: list[Row]) -> bool:
+    """Whether the recorded boxes come again. Rounding on another processor may tip a few proposals over."""
+    found = member.candidates(probe_image())
+    return sum(_among(row, found) for row in rows) >= 0.75 * len(rows)
+
+
+def _among(row: Row, found: Detections) -> bool:
+    *box, label, score = row
+    alike = found[(found.labels == label) & np.isclose(found.scores, score, rtol=0.01, atol=1e-7)]
+    return bool((iou(np.array([box]), alike.boxes) > 0.98).any())

@@ -1,0 +1,1 @@
+"""The main job, from a recipe and labelled images to a bundle."""

@@ -1,0 +1,114 @@
+"""Everything that is checked and decided before a run writes a file."""
+
+import hashlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from raydet.config import Config, ModelConfig
+from raydet.data.dataset import SPLITS, Dataset, Sample
+from raydet.data.images import image_size
+from raydet.data.labels import read_dataset
+from raydet.data.resize import Resize
+from raydet.detectors.models import find_model
+from raydet.errors import UserError
+from raydet.files import sha256
+from raydet.inference.manifest import MemberSpec
+from raydet.training.job import Job
+
+SHOWN_FAULTS = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config  # with every model's defaults filled in
+    dataset: Dataset
+    scored: tuple[str, ...]  # val, and test if there is one
+    jobs: dict[str, Job]
+    fingerprint: str  # of all that decides the run's results
+
+
+def make_plan(config: Config, data: Path, out: Path) -> Plan:
+    dataset = read_dataset(data, rename=config.data.rename, ignore=config.data.ignore)
+    models = {
+        name: find_model(member.model, f"members.{name}.model") for name, member in config.members.items()
+    }
+    contents = _split_fingerprints(dataset, data)
+    scored = tuple(split for split in ("val", "test") if split in contents)
+
+    members, jobs = {}, {}
+    for name, member in config.members.items():
+        model = ModelConfig(**member.model.model_dump() | models[name].model_dump())
+        members[name] = member.model_copy(update={"model": model})
+        spec = MemberSpec(
+            architecture=models[name].architecture(len(dataset.classes), dataset.oriented),
+            resize=Resize(zoom=model.zoom, max_side=model.max_side),
+            oriented=dataset.oriented,
+            nms_iou=config.data.nms_iou,
+            max_boxes=config.data.max_boxes,
+        )
+        # The folder's name covers all that decides the weights, so a stale result can never be found in it.
+        decisive = (
+            spec.model_dump(),
+            member.weights,
+            member.train.model_dump(),
+            contents["train"],
+            contents["val"],
+        )
+        folder = out.resolve() / "members" / name / _digest(decisive)
+        predictions = {split: folder / f"{split}-{contents[split]}.csv" for split in scored}
+        pretrained = member.weights == "pretrained"
+        jobs[name] = Job(name, folder, spec, pretrained, member.train, member.resources, dataset, predictions)
+
+    fingerprint = _digest(
+        [{name: job.folder.name for name, job in jobs.items()}, contents, config.ensemble.model_dump()]
+    )
+    return Plan(config.model_copy(update={"members": members}), dataset, scored, jobs, fingerprint)
+
+
+def _split_fingerprints(dataset: Dataset, data: Path) -> dict[str, str]:
+    """A digest of each split's names, pixels and labels, once they are known to be fit for training."""
+    splits = {name: dataset.split(name).samples for name in SPLITS}
+    for name in ("train", "val"):
+        if not any((~sample.objects.difficult).any() for sample in splits[name]):
+            raise UserError(
+                f"{data}: training needs a {name} split with at least one object. List its images in "
+                f"ImageSets/Main/{name}.txt, or in a CSV file's split column."
+            )
+    used = [sample for samples in splits.values() for sample in samples]
+    with ThreadPoolExecutor() as pool:
+        if faults := [fault for fault in pool.map(_fault, used) if fault]:
+            raise UserError(
+                "\n  ".join([f"{data}: {len(faults)} image(s) cannot be used:", *faults[:SHOWN_FAULTS]])
+            )
+        return {
+            name: _digest([dataset.classes, list(pool.map(_contents, samples))])
+            for name, samples in splits.items()
+            if samples
+        }
+
+
+def _fault(sample: Sample) -> str | None:
+    if sample.path is None:
+        return f"{sample.name}: has labels but no image file. Add the image, or take it out of its split."
+    try:
+        size = image_size(sample.path)
+    except UserError as error:
+        return str(error)
+    if sample.size and sample.size != size:
+        sizes = "is {}x{}, but its labels are for {}x{}".format(*size, *sample.size)
+        return f"{sample.path}: {sizes}. Label the image as it is now."
+    return None
+
+
+def _contents(sample: Sample) -> list[Any]:
+    assert sample.path
+    objects = sample.objects
+    labels = objects.boxes.round(6).tolist(), objects.labels.tolist(), objects.difficult.tolist()
+    return [sample.name, sha256(sample.path), labels]
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]

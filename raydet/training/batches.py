@@ -1,0 +1,64 @@
+"""An epoch's batches. Seed, epoch and position decide every view, whatever the workers or restarts."""
+
+import math
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from raydet.boxes import Detections
+from raydet.config import TrainConfig
+from raydet.data.augment import Labelled, augment
+from raydet.data.dataset import Dataset
+from raydet.data.images import read_image
+from raydet.data.resize import Resize, stack
+
+Batch = tuple[torch.Tensor, list[Detections]]
+
+
+class Epoch(torch.utils.data.Dataset[Batch]):
+    """One worker's share of each batch. Every image is shown, and the last batch is filled with repeats."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        resize: Resize,
+        config: TrainConfig,
+        epoch: int,
+        rank: int = 0,
+        workers: int = 1,
+    ) -> None:
+        self.dataset, self.resize, self.config, self.epoch = dataset, resize, config, epoch
+        self.order = np.random.default_rng([config.seed, epoch]).permutation(len(dataset.samples))
+        steps = steps_per_epoch(dataset, config)
+        self.positions = np.arange(steps * config.batch_size).reshape(steps, workers, -1)[:, rank]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, step: int) -> Batch:
+        images, targets = zip(*map(self._view, self.positions[step]), strict=True)
+        return torch.from_numpy(stack(images)), list(targets)
+
+    def loader(self, device: torch.device) -> DataLoader[Batch]:
+        """Beside a GPU, spare cores prepare batches ahead. Without one, the network needs them all."""
+        gpu = device.type == "cuda"
+        helpers = min(torch.get_num_threads() - 1, 8) if gpu else 0
+        return DataLoader(self, batch_size=None, num_workers=helpers, pin_memory=gpu)
+
+    def _view(self, position: int) -> Labelled:
+        rng = np.random.default_rng([self.config.seed, self.epoch, position + 1])
+        first = self._read(self.order[position % len(self.order)])
+        return augment(
+            first, lambda: self._read(rng.choice(self.order)), self.config.augment, self.dataset.oriented, rng
+        )
+
+    def _read(self, index: int) -> Labelled:
+        sample = self.dataset.samples[index]
+        assert sample.path, "checked before training"
+        image, matrix = self.resize.apply(read_image(sample.path))
+        return image, sample.objects.transform(matrix)
+
+
+def steps_per_epoch(dataset: Dataset, config: TrainConfig) -> int:
+    return math.ceil(len(dataset.samples) / config.batch_size)

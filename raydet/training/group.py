@@ -1,0 +1,31 @@
+"""The workers that train one member together. Without a process group there is just one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch.distributed as dist
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def size() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def gather(value: Result) -> list[Result]:
+    """Every worker's value, on every worker, once all have arrived."""
+    values: list[Any] = [value] * size()
+    if size() > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def share_out(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`function` of every item, in order, with the work divided among the workers."""
+    shares = gather([function(item) for item in items[rank() :: size()]])
+    return [shares[index % size()][index // size()] for index in range(len(items))]

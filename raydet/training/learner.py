@@ -1,0 +1,100 @@
+"""A detector in training: one optimiser step, and the state that a restart needs."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from raydet.boxes import Detections
+from raydet.config import TrainConfig
+from raydet.detectors.protocol import Detector
+from raydet.training import group
+from raydet.training.optimizer import make_optimizer, rate, with_defaults
+from raydet.training.precision import half_type, use_half
+
+
+class Learner:
+    def __init__(self, detector: Detector, config: TrainConfig, steps_per_epoch: int) -> None:
+        self.device = next(detector.parameters()).device
+        self.detector, self.config = detector.train(), with_defaults(config, detector)
+        self.steps, self.steps_per_epoch = 0, steps_per_epoch
+        self.average = deepcopy(detector).eval().requires_grad_(False)  # before `use_half`: it stays fp32
+        dtype = half_type(self.device) if config.precision == "auto" else None
+        if dtype:
+            use_half(detector, self.device, dtype)
+        self.scaler = torch.GradScaler(self.device.type, enabled=dtype == torch.float16)
+        self.optimizer = make_optimizer(detector, self.config)
+        self.network: nn.Module = detector
+        if group.size() > 1:  # a batch without objects leaves the box layers unused
+            self.network = DistributedDataParallel(detector, find_unused_parameters=True)
+
+    @property
+    def lr(self) -> float:
+        assert self.config.lr
+        return self.config.lr * rate(self.config, self.steps, self.steps_per_epoch)
+
+    def backward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
+        """Leave the mean of all workers' gradients on the parameters, and return this worker's losses."""
+        # Seeded by the step, a restarted run samples the same anchors and RoIs as an unbroken one.
+        seed = np.random.SeedSequence([self.config.seed, self.steps, group.rank()])
+        torch.manual_seed(seed.generate_state(1)[0])
+        self.optimizer.zero_grad()
+        losses = self.network(images, targets)
+        self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+        self.scaler.unscale_(self.optimizer)
+        return {name: loss.detach() for name, loss in losses.items()}
+
+    def step(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
+        """Learn from a batch. Raises FloatingPointError, before any weight changes, if training has diverged."""
+        losses = self.backward(images, targets)
+        assert self.config.clip_norm
+        norm = nn.utils.clip_grad_norm_(self.detector.parameters(), self.config.clip_norm)
+        # In fp16 an overflowing gradient is routine: the scaler skips that step.
+        if (
+            not torch.stack([*losses.values(), *([] if self.scaler.is_enabled() else [norm])])
+            .isfinite()
+            .all()
+        ):
+            raise FloatingPointError
+        for parameters in self.optimizer.param_groups:
+            parameters["lr"] = self.lr
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.detector.after_step()
+        self.steps += 1
+        self._update_average()
+        return losses
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        decay = min(self.config.ema_decay, self.steps / (self.steps + 9))  # forgets the random start quickly
+        for mean, now in zip(_tensors(self.average), _tensors(self.detector), strict=True):
+            if mean.is_floating_point():
+                mean.lerp_(now, 1 - decay)
+            else:
+                mean.copy_(now)
+
+    def agree(self) -> None:
+        """Give every worker the first one's average: norm layers' statistics differ between them."""
+        if group.size() > 1:
+            for buffer in self.average.buffers():
+                torch.distributed.broadcast(buffer, src=0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps} | {name: getattr(self, name).state_dict() for name in _STATEFUL}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        for name in _STATEFUL:
+            getattr(self, name).load_state_dict(state[name])
+
+
+_STATEFUL = ("detector", "average", "optimizer", "scaler")
+
+
+def _tensors(module: nn.Module) -> list[Tensor]:
+    return [*module.parameters(), *module.buffers()]

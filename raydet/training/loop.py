@@ -1,0 +1,134 @@
+"""Train one member to the end, from wherever it stopped."""
+
+import time
+from contextlib import closing
+from copy import deepcopy
+
+import numpy as np
+import torch
+
+from raydet.boxes import Detections
+from raydet.data.dataset import Dataset, Sample
+from raydet.data.images import read_image
+from raydet.data.predictions import write_predictions
+from raydet.detectors.protocol import as_input
+from raydet.errors import UserError
+from raydet.files import atomic, write_text
+from raydet.inference.member import Member, load_detector, save_weights
+from raydet.metrics import evaluate
+from raydet.training import group
+from raydet.training.batches import Epoch, steps_per_epoch
+from raydet.training.job import History, Job, Status
+from raydet.training.learner import Learner
+from raydet.training.progress import Progress, validates
+
+
+def prepare(job: Job) -> None:
+    """Once, before any worker starts: write the starting weights, so that workers download nothing."""
+    job.report(Status())
+    if job.weights.exists() or job.initial.exists():
+        return
+    torch.manual_seed(job.train.seed)
+    detector = job.spec.architecture.build()
+    try:
+        detector.initialise(job.pretrained)
+    except UserError as error:
+        raise UserError(
+            f"{job.name}: {error}. To train without, set members.{job.name}.weights=scratch."
+        ) from error
+    weights = deepcopy(detector.state_dict())
+    # A missing operator fails only when called: better now than after the first epoch.
+    images = torch.rand(2, 3, 64, 64)
+    losses = detector(images, [Detections.of([32, 32, 30, 20, 0])] * 2)
+    torch.stack(list(losses.values())).sum().backward()
+    Member(job.spec, detector).predict(np.zeros((64, 64, 3), dtype=np.uint8))
+    save_weights(weights, job.initial)
+
+
+def work(job: Job, device: torch.device) -> None:
+    """What each worker runs: the rest of the training, then the predictions that are missing."""
+    # All act on what the first worker sees, before it writes anything.
+    trained, missing = group.gather((job.weights.exists(), job.missing_predictions()))[0]
+    if not trained:
+        _train(job, device)
+    member = Member(job.spec, load_detector(job.spec, job.weights, device))
+    for split, path in missing.items():
+        if group.rank() == 0:
+            job.report(job.status().model_copy(update={"stage": "predicting"}))
+        dataset = job.dataset.split(split)
+        found = _predict(member, dataset)
+        if group.rank() == 0:
+            write_predictions(
+                path, dataset.classes, zip((s.name for s in dataset.samples), found, strict=True)
+            )
+
+
+def _train(job: Job, device: torch.device) -> None:
+    train, val = job.dataset.split("train"), job.dataset.split("val")
+    learner = Learner(
+        load_detector(job.spec, job.initial, device), job.train, steps_per_epoch(train, job.train)
+    )
+    history, best = History(), None
+    if job.checkpoint.exists():
+        saved = torch.load(job.checkpoint, map_location="cpu", weights_only=True)
+        learner.load_state_dict(saved["learner"])
+        history, best = History(**saved["history"]), saved["best"]
+
+    with closing(Progress(job, learner.steps_per_epoch, learner.steps + 1)) as progress:
+        for epoch in range(len(history.loss) + 1, job.train.epochs + 1):
+            history.loss.append(_train_epoch(job, learner, train, epoch, progress))
+            if validates(job, epoch):
+                history.val_map50[epoch] = _validate(job, learner, val, progress)
+                if history.best_epoch == epoch:
+                    best = deepcopy(learner.average.state_dict())
+            if group.rank() == 0:
+                with atomic(job.checkpoint) as scratch:
+                    torch.save(
+                        {"learner": learner.state_dict(), "history": history.model_dump(), "best": best},
+                        scratch,
+                    )
+
+    if group.rank() == 0:
+        assert best, "the last epoch is always validated"
+        write_text(job.history_file, history.model_dump_json(indent=1))
+        save_weights(best, job.weights)
+        job.checkpoint.unlink()
+        job.initial.unlink()
+    group.gather(None)  # the others wait for the weights file
+
+
+def _train_epoch(job: Job, learner: Learner, train: Dataset, epoch: int, progress: Progress) -> float:
+    """Returns the mean loss."""
+    batches = Epoch(train, job.spec.resize, job.train, epoch, group.rank(), group.size())
+    total = torch.zeros((), device=learner.device)
+    for images, targets in batches.loader(learner.device):
+        lr = learner.lr
+        try:
+            losses = learner.step(as_input(images, learner.device), targets)
+        except FloatingPointError:
+            raise UserError(
+                f"{job.name}: training diverged in epoch {epoch}: the loss or its gradient is not finite. "
+                f"Lower members.{job.name}.train.lr, which is {learner.config.lr:g}."
+            ) from None
+        total += sum(losses.values())
+        progress.step(learner.steps, lr, losses)
+    learner.detector.after_epoch()
+    return float(np.mean(group.gather(float(total)))) / len(batches)
+
+
+def _validate(job: Job, learner: Learner, val: Dataset, progress: Progress) -> float:
+    started = time.monotonic()
+    progress.update(stage="validating")
+    learner.agree()
+    found = _predict(Member(job.spec, learner.average), val)
+    map50 = evaluate([sample.objects for sample in val.samples], found, val.classes).map50
+    progress.validated(learner.steps, map50, time.monotonic() - started)
+    return map50
+
+
+def _predict(member: Member, dataset: Dataset) -> list[Detections]:
+    def one(sample: Sample) -> Detections:
+        assert sample.path, "checked before training"
+        return member.predict(read_image(sample.path))
+
+    return group.share_out(one, dataset.samples)

@@ -1,0 +1,40 @@
+"""The optimiser and its schedule."""
+
+import math
+
+import torch
+
+from raydet.config import TrainConfig
+from raydet.detectors.protocol import Detector
+
+FINAL_RATE = 0.01  # where the cosine and linear schedules end
+
+
+def with_defaults(config: TrainConfig, detector: Detector) -> TrainConfig:
+    defaults = detector.optimizer_defaults[config.optimizer]
+    return config.model_copy(
+        update={key: value for key, value in defaults.items() if getattr(config, key) is None}
+    )
+
+
+def make_optimizer(detector: Detector, config: TrainConfig) -> torch.optim.Optimizer:
+    """Weight decay applies to kernels and matrices, not to biases and norms."""
+    trainable = [parameter for parameter in detector.parameters() if parameter.requires_grad]
+    groups = [
+        {"params": [p for p in trainable if p.ndim > 1], "weight_decay": config.weight_decay},
+        {"params": [p for p in trainable if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    if config.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=config.momentum)
+    return torch.optim.AdamW(groups, betas=(config.momentum, 0.999), fused=True)
+
+
+def rate(config: TrainConfig, step: int, steps_per_epoch: int) -> float:
+    """The share of `lr` at a step, counted from 0. Warm-up takes at most a quarter of the run."""
+    total = config.epochs * steps_per_epoch
+    warmup = min(config.warmup_steps, total // 4)
+    warm = config.warmup_from + (1 - config.warmup_from) * step / warmup if step < warmup else 1.0
+    if config.schedule == "step":
+        return warm * 0.1 ** sum(step >= epoch * steps_per_epoch for epoch in config.decay_epochs)
+    left = (1 + math.cos(math.pi * step / total)) / 2 if config.schedule == "cosine" else 1 - step / total
+    return warm * (FINAL_RATE + (1 - FINAL_RATE) * left)

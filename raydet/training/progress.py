@@ -1,0 +1,70 @@
+"""A training run's account of itself: the status that the driver shows, and TensorBoard's curves."""
+
+import time
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from raydet.training import group
+from raydet.training.job import Job, Status
+
+INTERVAL = 2.0  # seconds between status updates
+
+
+class Progress:
+    """Only the first worker writes. Time left counts the steps and the validations still to come."""
+
+    def __init__(self, job: Job, steps_per_epoch: int, first_step: int) -> None:
+        self.job, self.steps_per_epoch, self.first_step = job, steps_per_epoch, first_step
+        self.status = Status(stage="training")
+        self.started, self.written = time.monotonic(), 0.0
+        self.validations: list[float] = []
+        # Purging hides the steps that a killed run logged after its last checkpoint.
+        self.board = SummaryWriter(job.folder / "logs", purge_step=first_step) if group.rank() == 0 else None
+
+    def step(self, step: int, lr: float, losses: dict[str, Any]) -> None:
+        """After each optimiser step, counted from 1."""
+        now = time.monotonic()
+        if step == self.first_step:  # it pays for compiling and warming up, so the clock starts after it
+            self.started = self.written = now
+        if now - self.written < INTERVAL and step % self.steps_per_epoch:
+            return
+        self.written, config = now, self.job.train
+        total, epoch = config.epochs * self.steps_per_epoch, (step - 1) // self.steps_per_epoch + 1
+        per_step = (now - self.started - sum(self.validations)) / max(step - self.first_step, 1)
+        # Until one is timed, guess that predicting an image costs as much as training on one.
+        guess = per_step / config.batch_size * len(self.job.dataset.split("val").samples)
+        passes = sum(validates(self.job, later) for later in range(epoch, config.epochs + 1))
+        passes += len(self.job.predictions)
+        self.update(
+            stage="training",
+            epoch=epoch,
+            fraction=step / total,
+            seconds_left=per_step * (total - step) + passes * (self.validations or [guess])[-1],
+            loss=float(sum(losses.values())),
+        )
+        self.log(step, {"lr": lr} | {f"loss/{name}": float(loss) for name, loss in losses.items()})
+
+    def validated(self, step: int, map50: float, seconds: float) -> None:
+        self.validations.append(seconds)
+        self.update(val_map50=map50)
+        self.log(step, {"val/map50": map50})
+
+    def update(self, **changes: Any) -> None:
+        self.status = self.status.model_copy(update=changes)
+        if self.board:
+            self.job.report(self.status)
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        if self.board:
+            for name, value in values.items():
+                self.board.add_scalar(name, value, step)
+            self.board.flush()
+
+    def close(self) -> None:
+        if self.board:
+            self.board.close()
+
+
+def validates(job: Job, epoch: int) -> bool:
+    return epoch % job.train.val_every == 0 or epoch == job.train.epochs
