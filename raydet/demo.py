@@ -12,7 +12,8 @@ from raydet.data.scenes import write_scenes
 from raydet.errors import UserError
 from raydet.files import write_text
 from raydet.inference.predict import predict
-from raydet.pipeline.run import SplitScores, run
+from raydet.pipeline.conclude import SplitScores
+from raydet.pipeline.run import run
 from raydet.serving.server import serve
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ class Demo:
 
 
 def run_demo(out: Path) -> Demo:
-    """Write scenes to `out/data`, the run to `out/run`, and the test scenes with their boxes to `out/drawn`."""
+    """Write scenes to `out/data`, the run to `out/run`, and pictures of its boxes to `out/drawn`."""
     data, mark = out / "data", out / ".raydet-demo"
     if out.exists() and not mark.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out}: holds files that are not from the demo. Choose a new or empty folder.")

@@ -12,7 +12,7 @@ from raydet.errors import UserError
 
 if TYPE_CHECKING:
     from raydet.config import Config
-    from raydet.pipeline.run import SplitScores
+    from raydet.pipeline.conclude import SplitScores
 
 Recipe = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML recipe.")]
 Overrides = Annotated[

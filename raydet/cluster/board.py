@@ -33,11 +33,7 @@ class Board:
 
     def start(self, job: Job, share: Share) -> None:
         verb = "continuing" if job.checkpoint.exists() or job.weights.exists() else "starting"
-        self._show(
-            job,
-            0,
-            f"{verb} on {share.workers} worker(s), each with {share.cpus} CPU(s) and {share.gpus:g} GPU(s)",
-        )
+        self._show(job, 0, f"{verb} on {share}")
 
     def refresh(self, job: Job) -> None:
         status = job.status()

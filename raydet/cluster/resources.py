@@ -1,4 +1,4 @@
-"""What each member's workers get. Ray would wait for ever on a request that it cannot meet, so check first."""
+"""What each member's workers get. Checked first: Ray waits for ever on a request that it cannot meet."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,6 +25,9 @@ class Share:
     workers: int
     cpus: int  # each
     gpus: float  # each
+
+    def __str__(self) -> str:
+        return f"{self.workers} worker(s), each with {self.cpus} CPU(s) and {self.gpus:g} GPU(s)"
 
     def capacity(self, node: Node) -> int:
         """How many such workers the node has room for."""
@@ -60,8 +63,8 @@ def allocate(wanted: Mapping[str, Resources], nodes: Sequence[Node]) -> dict[str
                 "this machine has" if len(nodes) == 1 else f"the cluster's {len(nodes)} nodes have, in all,"
             )
             raise UserError(
-                f"members.{name}.resources: {share.workers} worker(s) of {share.cpus} CPU(s) and {share.gpus:g} "
-                f"GPU(s) each do not fit: {where} {total.cpus} CPU(s) and {total.gpus} GPU(s). Ask for less."
+                f"members.{name}.resources: no room for {share}: "
+                f"{where} {total.cpus} CPU(s) and {total.gpus} GPU(s). Ask for less."
             )
         shares[name] = share
     return shares

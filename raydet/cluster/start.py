@@ -40,7 +40,7 @@ def connected(address: str | None = None) -> Iterator[None]:
 
 @contextmanager
 def _embedded() -> Iterator[None]:
-    """A Ray that talks to no other machine, admits only holders of a fresh token, and leaves nothing behind."""
+    """A Ray that talks to no other machine, asks for a fresh token, and leaves nothing behind."""
     settings = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes 127.0.0.1 the node's address
         "RAY_AUTH_MODE": "token",  # some of its ports open on every interface even so

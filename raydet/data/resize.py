@@ -20,7 +20,7 @@ class Resize(Section):
     max_side: PositiveInt = 1024
 
     def apply(self, image: Pixels) -> tuple[Pixels, Floats]:
-        """The image scaled by `zoom`, or less to fit `max_side`, and the (2, 3) matrix that moves boxes to it."""
+        """The image scaled by `zoom`, or less to fit `max_side`, and the matrix that moves boxes to it."""
         height, width = image.shape[:2]
         factor = min(self.zoom, self.max_side / max(height, width))
         size = max(round(width * factor), 1), max(round(height * factor), 1)

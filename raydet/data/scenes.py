@@ -41,8 +41,8 @@ def write_scenes(folder: Path, counts: Mapping[str, int], size: int = 160, seed:
 
 
 def scene(rng: np.random.Generator, size: int) -> tuple[Pixels, Detections]:
-    """Warm, tilted parts before cool steelwork, in a thermal camera's false colours. Some scenes are empty."""
-    heat = cv2.resize(rng.uniform(10, 70, (4, 4)), (size, size), interpolation=cv2.INTER_CUBIC)
+    """Warm, tilted parts before cool steelwork, in false colours. Some scenes are empty."""
+    heat = cv2.resize(rng.uniform(10, 70, (4, 4)), (size, size), interpolation=cv2.INTER_CUBIC).astype(float)
     for _ in range(rng.integers(3, 8)):
         ends = rng.integers(-size // 2, size * 3 // 2, (2, 2)).tolist()
         cv2.line(heat, ends[0], ends[1], rng.uniform(50, 110), int(rng.integers(1, 4)))

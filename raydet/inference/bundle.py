@@ -43,7 +43,7 @@ class Bundle:
         return tuple(self.fusion.classes)
 
     def predict(self, image: Pixels | Path | str, min_score: float | None = None) -> Detections:
-        """Fused boxes for an RGB array or a file, above the operating thresholds or else above `min_score`."""
+        """Fused boxes for an RGB array or a file, above the operating thresholds or `min_score`."""
         pixels = read_image(Path(image)) if isinstance(image, Path | str) else image
         found = {name: member.predict(pixels) for name, member in self.members.items()}
         return self.fusion.operating(self.fusion.apply(found), min_score)
@@ -81,7 +81,7 @@ def _advice(manifest: Manifest) -> str:
 
 
 def save_bundle(folder: Path, members: Mapping[str, tuple[MemberSpec, Path]], fusion: Fusion) -> None:
-    """Write a new bundle from each member's spec and weights file. The folder appears only when it is whole."""
+    """Write a new bundle from each member's spec and weights file. It appears only when it is whole."""
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
         draft, stored = Path(scratch) / "bundle", {}
         draft.mkdir()

@@ -27,10 +27,16 @@ class MemberSpec(Section):
     max_boxes: PositiveInt
 
 
+class ProbeBox(Section):
+    box: list[float]
+    label: int
+    score: float
+
+
 class StoredMember(Section):
     spec: MemberSpec
     sha256: str  # of NAME.safetensors
-    probe: list[tuple[float, float, float, float, float, int, float]]  # box, label and score
+    probe: list[ProbeBox]
 
 
 class Manifest(Section):

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
 from safetensors.torch import load_file, save
@@ -16,7 +15,7 @@ from raydet.inference.manifest import MemberSpec
 
 
 class Member:
-    """A detector in evaluation mode. It takes one image at a time in fp32, so no answer depends on a batch."""
+    """A detector in evaluation mode. It takes one image at a time in fp32, so batches cannot sway it."""
 
     def __init__(self, spec: MemberSpec, detector: Detector) -> None:
         self.spec, self.detector = spec, detector.eval()
@@ -33,7 +32,9 @@ class Member:
         resized, matrix = spec.resize.apply(image)
         found = self.candidates(resized)
         sound = np.isfinite(found.boxes).all(axis=1) & (found.boxes[:, 3] > 0)
-        found = found[sound & (found.scores >= spec.min_score)].transform(cv2.invertAffineTransform(matrix))
+        found = found[sound & (found.scores >= spec.min_score)].transform(
+            np.eye(2, 3) / matrix.diagonal()[:, None]
+        )
         if not spec.oriented:
             found = found.upright()
         return found[nms(found.boxes, found.scores, spec.nms_iou, found.labels, spec.max_boxes)]

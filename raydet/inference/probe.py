@@ -4,9 +4,8 @@ import numpy as np
 
 from raydet.boxes import Detections, iou
 from raydet.data.images import Pixels
+from raydet.inference.manifest import ProbeBox
 from raydet.inference.member import Member
-
-Row = tuple[float, float, float, float, float, int, float]
 
 KEPT = 8
 
@@ -20,19 +19,18 @@ def probe_image() -> Pixels:
     )
 
 
-def record(member: Member) -> list[Row]:
+def record(member: Member) -> list[ProbeBox]:
     found = member.candidates(probe_image())
     best = np.argsort(-found.scores, kind="stable")[:KEPT]
-    return [(*found.boxes[i].tolist(), int(found.labels[i]), float(found.scores[i])) for i in best]
+    return [ProbeBox(box=found.boxes[i].tolist(), label=found.labels[i], score=found.scores[i]) for i in best]
 
 
-def agrees(member: Member, rows: list[Row]) -> bool:
+def agrees(member: Member, rows: list[ProbeBox]) -> bool:
     """Whether the recorded boxes come again. Rounding on another processor may tip a few proposals over."""
     found = member.candidates(probe_image())
     return sum(_among(row, found) for row in rows) >= 0.75 * len(rows)
 
 
-def _among(row: Row, found: Detections) -> bool:
-    *box, label, score = row
-    alike = found[(found.labels == label) & np.isclose(found.scores, score, rtol=0.01, atol=1e-7)]
-    return bool((iou(np.array([box]), alike.boxes) > 0.98).any())
+def _among(row: ProbeBox, found: Detections) -> bool:
+    alike = found[(found.labels == row.label) & np.isclose(found.scores, row.score, rtol=0.01, atol=1e-7)]
+    return bool((iou(np.array([row.box]), alike.boxes) > 0.98).any())

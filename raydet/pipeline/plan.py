@@ -9,6 +9,7 @@ from typing import Any
 
 from raydet.config import Config, ModelConfig
 from raydet.data.dataset import SPLITS, Dataset, Sample
+from raydet.data.faults import Faults
 from raydet.data.images import image_size
 from raydet.data.labels import read_dataset
 from raydet.data.resize import Resize
@@ -17,8 +18,6 @@ from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.inference.manifest import MemberSpec
 from raydet.training.job import Job
-
-SHOWN_FAULTS = 20
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def make_plan(config: Config, data: Path, out: Path) -> Plan:
         name: find_model(member.model, f"members.{name}.model") for name, member in config.members.items()
     }
     contents = _split_fingerprints(dataset, data)
-    scored = tuple(split for split in ("val", "test") if split in contents)
+    scored: tuple[str, ...] = tuple(split for split in ("val", "test") if split in contents)
 
     members, jobs = {}, {}
     for name, member in config.members.items():
@@ -79,10 +78,8 @@ def _split_fingerprints(dataset: Dataset, data: Path) -> dict[str, str]:
             )
     used = [sample for samples in splits.values() for sample in samples]
     with ThreadPoolExecutor() as pool:
-        if faults := [fault for fault in pool.map(_fault, used) if fault]:
-            raise UserError(
-                "\n  ".join([f"{data}: {len(faults)} image(s) cannot be used:", *faults[:SHOWN_FAULTS]])
-            )
+        with Faults(data) as faults:
+            faults.found += filter(None, pool.map(_fault, used))
         return {
             name: _digest([dataset.classes, list(pool.map(_contents, samples))])
             for name, samples in splits.items()

@@ -49,7 +49,7 @@ class Learner:
         return {name: loss.detach() for name, loss in losses.items()}
 
     def step(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
-        """Learn from a batch. Raises FloatingPointError, before any weight changes, if training has diverged."""
+        """Learn from a batch. If training has diverged, raise FloatingPointError and keep the weights."""
         losses = self.backward(images, targets)
         assert self.config.clip_norm
         norm = nn.utils.clip_grad_norm_(self.detector.parameters(), self.config.clip_norm)

@@ -1,6 +1,7 @@
 """The optimiser and its schedule."""
 
 import math
+from typing import Any
 
 import torch
 
@@ -20,7 +21,7 @@ def with_defaults(config: TrainConfig, detector: Detector) -> TrainConfig:
 def make_optimizer(detector: Detector, config: TrainConfig) -> torch.optim.Optimizer:
     """Weight decay applies to kernels and matrices, not to biases and norms."""
     trainable = [parameter for parameter in detector.parameters() if parameter.requires_grad]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in trainable if p.ndim > 1], "weight_decay": config.weight_decay},
         {"params": [p for p in trainable if p.ndim <= 1], "weight_decay": 0.0},
     ]

@@ -1,4 +1,4 @@
-"""Mixed precision for layers only. In bf16 a coordinate near 600 is rounded to 4 pixels, so boxes stay fp32."""
+"""Mixed precision for layers only. Boxes stay fp32: in bf16, coordinates near 600 are 4 pixels apart."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,4 +28,4 @@ def use_half(detector: Detector, device: torch.device, dtype: torch.dtype) -> No
         return call
 
     for part in detector.dense_parts():
-        part.forward = halved(part.forward)  # type: ignore[method-assign]
+        part.forward = halved(part.forward)
