@@ -7,17 +7,17 @@ members:
   oriented-rcnn:
     model: {name: oriented-rcnn, backbone: resnet18, width: 64, head_width: 256, anchor_size: 4, rois: 128, proposals: 500}
     train:
-      epochs: 27
+      epochs: 20
       lr: 0.001
-      val_every: 9
+      val_every: 10
       augment: &crops {crop: 256, mosaic: 0.5, rotation: 15}
   s2anet:
     model: {name: s2anet, backbone: resnet18, width: 64, anchor_size: 2, head_norm: true}
-    train: {epochs: 12, lr: 0.001, val_every: 6, augment: *crops}
+    train: {epochs: 10, lr: 0.001, val_every: 10, augment: *crops}
   yolov8n:
     model: yolov8
     weights: scratch
-    train: {epochs: 45, batch_size: 8, lr: 0.002, val_every: 15, augment: *crops}
+    train: {epochs: 36, batch_size: 8, lr: 0.002, val_every: 12, augment: *crops}
 
 ensemble:
   method: soft-nms

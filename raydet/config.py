@@ -1,5 +1,6 @@
 """The typed recipe. docs/configs.md explains every key."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,7 +15,6 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    StringConstraints,
     ValidationError,
     model_validator,
 )
@@ -25,14 +25,16 @@ from raydet.files import read_text
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
-def _not_reserved(name: str) -> str:
+def _check_member_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w-]{0,63}", name):
+        raise ValueError("a member's name is up to 64 letters, digits, _ and -")
     if name.lower() == "ensemble":
         raise ValueError("this name is kept for the fused result; choose another")
     return name
 
 
-# Members' names become file names.
-MemberName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,63}$"), AfterValidator(_not_reserved)]
+# Members' names become file names, and parts of dotted keys.
+MemberName = Annotated[str, AfterValidator(_check_member_name)]
 
 
 class Section(BaseModel):
@@ -122,27 +124,62 @@ class EnsembleConfig(Section):
     iou: Annotated[float, Field(gt=0, le=1)] = 0.3  # Soft-NMS lowers the scores of boxes this close
 
 
+class ReplicaConfig(Section):
+    replicas: PositiveInt = 1
+    max_replicas: PositiveInt | None = None  # above `replicas`, their number follows the load
+    cpus: NonNegativeFloat | None = None  # for each replica; None shares out what there is
+    gpus: Fraction | None = None
+    max_batch: PositiveInt = 4
+
+    @model_validator(mode="after")
+    def _range_is_in_order(self) -> Self:
+        if self.max_replicas and self.max_replicas < self.replicas:
+            raise ValueError("max_replicas must be at least replicas")
+        return self
+
+
+class ServeConfig(Section):
+    members: dict[str, ReplicaConfig] = {}
+    deadline: PositiveFloat = 30.0  # seconds that an image waits for a member
+    max_pending: PositiveInt = 32  # images
+
+
 class Config(Section):
     data: DataConfig = DataConfig()
     members: Annotated[dict[MemberName, MemberConfig], Field(min_length=1)]
     ensemble: EnsembleConfig = EnsembleConfig()
+    serve: ServeConfig = ServeConfig()
+
+    @model_validator(mode="after")
+    def _serves_its_own_members(self) -> Self:
+        if strangers := self.serve.members.keys() - self.members.keys():
+            raise ValueError(f"serve.members.{min(strangers)}: there is no such member")
+        return self
 
 
 def load_config(path: Path | str, overrides: Iterable[str] = ()) -> Config:
     """Read a recipe and those that it extends, then apply overrides such as `members.a.train.epochs=3`."""
     tree = _read(Path(path), ())
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise UserError(f"{override!r} is not an override. Write KEY=VALUE, such as data.max_boxes=100.")
-        value = _parse(text, override)
-        for part in reversed(key.strip().split(".")):
-            value = {part: value}
-        tree = _merge(tree, value)
+    tree = overridden(tree, overrides)
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
         raise UserError(f"{path}: correct these settings (see docs/configs.md):\n{describe(error)}") from None
+
+
+def overridden(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    """Settings with KEY=VALUE changes applied. Keys are dotted, and values are YAML."""
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise UserError(f"{override!r} is not an override. Write KEY=VALUE, such as data.max_boxes=100.")
+        if not text.strip():  # an unset shell variable, as a rule
+            raise UserError(f"{override!r} has no value. Give one, or write null for the default.")
+        value = _parse(text, override)
+        for part in reversed(key.strip().split(".")):
+            value = {part: value}
+        tree = _merge(tree, value)
+    return tree
 
 
 def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
