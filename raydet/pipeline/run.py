@@ -42,7 +42,7 @@ def run(
 def train(
     config: Config, data: Path | str, out: Path | str, member: str | None = None, address: str | None = None
 ) -> dict[str, Path]:
-    """The training stage alone, for all members or one. Returns each one's weights file, which `run` reuses."""
+    """The training stage alone, for all members or one. Returns their weights files, which `run` reuses."""
     if member is not None and member not in config.members:
         raise UserError(
             f"The recipe has no member called {member!r}. Choose from {', '.join(config.members)}."

@@ -1,0 +1,1 @@
+"""Labels, images, augmentation and generated scenes."""
