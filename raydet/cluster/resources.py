@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import ray
-import torch
 from ray._private.utils import get_num_cpus
 
 from raydet.config import Resources
@@ -37,6 +36,8 @@ class Share:
 
 def local_node() -> Node:
     """This machine, within any container's limits."""
+    import torch  # here, because the Serve ingress uses this module and has no other need of it
+
     return Node(max(get_num_cpus(override_docker_cpu_warning=True), 1), torch.cuda.device_count())
 
 

@@ -3,10 +3,13 @@
 import logging
 import os
 import secrets
+import signal
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import psutil
@@ -26,7 +29,7 @@ def connected(address: str | None = None) -> Iterator[None]:
         yield
     elif address:
         try:
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            _init(address)
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise UserError(f"cannot join Ray at {address}: {error}") from error
         try:
@@ -47,6 +50,7 @@ def _embedded() -> Iterator[None]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process for each member, of use only in a cloud
         "GLOO_SOCKET_IFNAME": _loopback_interface(),  # or torch looks up this machine's name
         "NCCL_SOCKET_IFNAME": _loopback_interface(),
     }
@@ -64,18 +68,26 @@ def _embedded() -> Iterator[None]:
         ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
         ray._raylet.Config.initialize("")
         with patch.dict(os.environ, HOME=private):
-            ray.init(
-                address="local",
+            _init(
+                "local",
                 num_cpus=node.cpus,
                 num_gpus=node.gpus,
                 object_store_memory=OBJECT_STORE_BYTES,
                 include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
                 runtime_env={"env_vars": {"HOME": home}},
                 _temp_dir=private,
             )
         yield
+
+
+def _init(address: str, **options: Any) -> None:
+    """Quietly, and leaving SIGTERM to the caller: Ray's handler prints a stack dump."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 def _loopback_interface() -> str:

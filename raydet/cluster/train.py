@@ -1,20 +1,15 @@
 """Each member on its own Ray Train worker group, side by side as far as resources allow."""
 
-import threading
-import uuid
+import tempfile
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-import ray.train
-import ray.train.torch
+import ray
 import torch
-from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 
 from raydet.cluster.board import Board
 from raydet.cluster.resources import Share, allocate, cluster_nodes, fit_together
 from raydet.errors import UserError
 from raydet.training.job import Job
-from raydet.training.loop import work
 
 ATTEMPTS = 4
 
@@ -23,69 +18,71 @@ def train_members(jobs: Sequence[Job]) -> None:
     """Run prepared jobs to their end, starting them in order. Ray must be connected."""
     nodes = cluster_nodes()
     shares = allocate({job.name: job.resources for job in jobs}, nodes)
-    waiting, running = list(jobs), dict[Future[None], Job]()
-    with Board(jobs) as board:
-        while waiting or running:
-            # Ray would queue them too, but every queued trainer holds two processes.
-            for job in list(waiting):
-                if fit_together([shares[other.name] for other in [*running.values(), job]], nodes):
-                    waiting.remove(job)
-                    board.start(job, shares[job.name])
-                    running[_in_background(job, shares[job.name])] = job
-            ended, _ = wait(running, timeout=1, return_when=FIRST_COMPLETED)
-            for future in ended:
-                future.result()
-                board.finish(running.pop(future))
-            for job in running.values():
-                board.refresh(job)
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    launcher = ray.remote(num_cpus=0, max_concurrency=len(jobs), label_selector=here)(Launcher).remote()
+    waiting, running = list(jobs), dict[ray.ObjectRef, Job]()
+    try:
+        with Board(jobs) as board:
+            while waiting or running:
+                # Ray would queue them too, but every queued trainer holds several processes.
+                for job in list(waiting):
+                    if fit_together([shares[other.name] for other in [*running.values(), job]], nodes):
+                        waiting.remove(job)
+                        board.start(job, shares[job.name])
+                        running[launcher.fit.remote(job, shares[job.name])] = job
+                for ended in ray.wait(list(running), timeout=1)[0]:
+                    if mistake := ray.get(ended):
+                        raise mistake
+                    board.finish(running.pop(ended))
+                for job in running.values():
+                    board.refresh(job)
+    finally:
+        ray.kill(launcher)
 
 
-def _in_background(job: Job, share: Share) -> Future[None]:
-    """A daemon thread, because an executor's would hold up the exit after Ctrl-C."""
-    future = Future[None]()
+class Launcher:
+    """`fit` blocks and cannot be cancelled. In an actor of its own, killing that stops every member."""
 
-    def run() -> None:
-        try:
-            _fit(job, share)
-            future.set_result(None)
-        except BaseException as error:
-            future.set_exception(error)
+    def fit(self, job: Job, share: Share) -> UserError | None:
+        """Workers that die are replaced, and go on from the checkpoint. An exception would only come again."""
+        from ray.train import RunConfig, ScalingConfig, WorkerGroupError
+        from ray.train.torch import TorchTrainer
+        from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 
-    threading.Thread(target=run, daemon=True).start()
-    return future
+        resources = {"CPU": share.cpus, "GPU": share.gpus}
+        scaling = ScalingConfig(
+            num_workers=share.workers, use_gpu=share.gpus > 0, resources_per_worker=resources
+        )
+        for attempt in range(1, ATTEMPTS + 1):
+            # The loop keeps its own checkpoint, so Ray's records are of no use afterwards.
+            with tempfile.TemporaryDirectory(
+                dir=job.folder, prefix=".ray-", ignore_cleanup_errors=True
+            ) as records:
+                run = RunConfig(name=job.name, storage_path=records)
+                try:
+                    TorchTrainer(
+                        lambda: _on_each_worker(job, share), scaling_config=scaling, run_config=run
+                    ).fit()
+                    break
+                except WorkerGroupError as error:
+                    failures = error.worker_failures.values()
+                    if mistakes := [failure for failure in failures if isinstance(failure, UserError)]:
+                        return mistakes[0]
+                    died = any(isinstance(failure, WorkerHealthCheckFailedError) for failure in failures)
+                    if not died:
+                        raise
+                    if attempt == ATTEMPTS:
+                        return UserError(
+                            f"{job.name}: its workers died {ATTEMPTS} times, as they do when memory runs out. "
+                            f"Lower members.{job.name}.train.batch_size, or run again to continue."
+                        )
+        return None
 
 
-def _fit(job: Job, share: Share) -> None:
-    """Workers that die are replaced, and go on from the checkpoint. An exception would only come again."""
-    for attempt in range(1, ATTEMPTS + 1):
-        try:
-            _trainer(job, share).fit()
-            return
-        except ray.train.WorkerGroupError as error:
-            failures = list(error.worker_failures.values())
-            for failure in failures:
-                if isinstance(failure, UserError):
-                    raise failure from None
-            if attempt == ATTEMPTS or not any(
-                isinstance(failure, WorkerHealthCheckFailedError) for failure in failures
-            ):
-                raise
+def _on_each_worker(job: Job, share: Share) -> None:
+    from ray.train.torch import get_device
 
+    from raydet.training.loop import work
 
-def _trainer(job: Job, share: Share) -> ray.train.torch.TorchTrainer:
-    def on_each_worker() -> None:
-        torch.set_num_threads(share.cpus)
-        work(job, ray.train.torch.get_device())
-
-    return ray.train.torch.TorchTrainer(
-        on_each_worker,
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=share.workers,
-            use_gpu=share.gpus > 0,
-            resources_per_worker={"CPU": share.cpus, "GPU": share.gpus},
-        ),
-        # The loop keeps its own checkpoint; under a reused name Ray would resume from its records instead.
-        run_config=ray.train.RunConfig(
-            name=f"{job.name}-{uuid.uuid4().hex[:8]}", storage_path=str(job.folder / "ray")
-        ),
-    )
+    torch.set_num_threads(share.cpus)
+    work(job, get_device())

@@ -51,6 +51,12 @@ def read_image(source: Path | bytes) -> Pixels:
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
+def pixel_count(content: bytes) -> int:
+    """From the header alone."""
+    with _opened(content) as image:
+        return image.width * image.height
+
+
 def image_size(path: Path) -> tuple[int, int]:
     """Width and height as displayed."""
     with _opened(path) as image:

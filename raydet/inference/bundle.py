@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from raydet.boxes import Detections
+from raydet.config import ServeConfig
 from raydet.data.images import Pixels, read_image
 from raydet.ensemble import Fusion
 from raydet.errors import UserError
@@ -80,7 +81,13 @@ def _advice(manifest: Manifest) -> str:
     )
 
 
-def save_bundle(folder: Path, members: Mapping[str, tuple[MemberSpec, Path]], fusion: Fusion) -> None:
+def save_bundle(
+    folder: Path,
+    members: Mapping[str, tuple[MemberSpec, Path]],
+    fusion: Fusion,
+    fallbacks: Sequence[Fusion] = (),
+    serve: ServeConfig = ServeConfig(),  # noqa: B008 (it is frozen)
+) -> None:
     """Write a new bundle from each member's spec and weights file. It appears only when it is whole."""
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
         draft, stored = Path(scratch) / "bundle", {}
@@ -90,7 +97,11 @@ def save_bundle(folder: Path, members: Mapping[str, tuple[MemberSpec, Path]], fu
             answer = probe.record(Member(spec, load_detector(spec, weights, CPU)))
             stored[name] = StoredMember(spec=spec, sha256=sha256(weights), probe=answer)
         manifest = Manifest(
-            members=stored, fusion=fusion, libraries={name: version(name) for name in LIBRARIES}
+            members=stored,
+            fusion=fusion,
+            fallbacks=list(fallbacks),
+            serve=serve,
+            libraries={name: version(name) for name in LIBRARIES},
         )
         write_text(draft / "manifest.json", manifest.model_dump_json(indent=1))
         draft.rename(folder)

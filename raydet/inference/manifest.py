@@ -1,12 +1,13 @@
 """A bundle's manifest.json: everything about an ensemble but its weights. Reading it needs no torch."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import PositiveInt, ValidationError, model_validator
 
-from raydet.config import Fraction, MemberName, Section
+from raydet.config import Fraction, MemberName, Section, ServeConfig
 from raydet.data.resize import Resize
 from raydet.detectors.architecture import Architecture
 from raydet.ensemble import Fusion
@@ -43,6 +44,8 @@ class Manifest(Section):
     format_version: Literal[1] = 1
     members: dict[MemberName, StoredMember]
     fusion: Fusion  # holds the classes and the operating thresholds
+    fallbacks: list[Fusion] = []  # for when members are down: each one left out, and each alone; best first
+    serve: ServeConfig = ServeConfig()
     libraries: dict[str, str]
 
     @model_validator(mode="after")
@@ -50,6 +53,12 @@ class Manifest(Section):
         if set(self.fusion.members) != set(self.members):
             raise ValueError("the fusion was fitted for other members")
         return self
+
+    def fusion_for(self, answered: Collection[str]) -> Fusion | None:
+        """The best fusion that needs no member but these."""
+        return next(
+            (one for one in [self.fusion, *self.fallbacks] if set(one.members) <= set(answered)), None
+        )
 
 
 def weights_file(bundle: Path, member: str) -> Path:

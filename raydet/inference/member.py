@@ -1,12 +1,13 @@
 """One detector, from an image to its final boxes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from safetensors.torch import load_file, save
 
-from raydet.boxes import Detections, nms
+from raydet.boxes import Detections, Floats, nms
 from raydet.data.images import Pixels
 from raydet.data.resize import stack
 from raydet.detectors.protocol import Detector, as_input
@@ -15,22 +16,32 @@ from raydet.inference.manifest import MemberSpec
 
 
 class Member:
-    """A detector in evaluation mode. It takes one image at a time in fp32, so batches cannot sway it."""
+    """A detector in evaluation mode, in fp32."""
 
     def __init__(self, spec: MemberSpec, detector: Detector) -> None:
         self.spec, self.detector = spec, detector.eval()
 
     @torch.no_grad()
-    def candidates(self, image: Pixels) -> Detections:
-        """The detector's own output for an image that is at its input size already."""
-        device = next(self.detector.parameters()).device
-        return self.detector.predict(as_input(stack([image]), device))[0]
+    def candidates(self, images: Sequence[Pixels]) -> list[Detections]:
+        """The detector's own output for images that are at its input size already."""
+        device, found = next(self.detector.parameters()).device, {}
+        # Only images of one shape share a batch: padding would make an answer depend on its neighbours.
+        for shape in {image.shape for image in images}:
+            alike = [index for index, image in enumerate(images) if image.shape == shape]
+            batch = as_input(stack([images[index] for index in alike]), device)
+            found |= dict(zip(alike, self.detector.predict(batch), strict=True))
+        return [found[index] for index in range(len(images))]
 
     def predict(self, image: Pixels) -> Detections:
         """Boxes in the image's pixels, best first."""
+        return self.predict_batch([image])[0]
+
+    def predict_batch(self, images: Sequence[Pixels]) -> list[Detections]:
+        resized, matrices = zip(*map(self.spec.resize.apply, images), strict=True)
+        return list(map(self._finish, self.candidates(resized), matrices))
+
+    def _finish(self, found: Detections, matrix: Floats) -> Detections:
         spec = self.spec
-        resized, matrix = spec.resize.apply(image)
-        found = self.candidates(resized)
         sound = np.isfinite(found.boxes).all(axis=1) & (found.boxes[:, 3] > 0)
         found = found[sound & (found.scores >= spec.min_score)].transform(
             np.eye(2, 3) / matrix.diagonal()[:, None]

@@ -20,14 +20,14 @@ def probe_image() -> Pixels:
 
 
 def record(member: Member) -> list[ProbeBox]:
-    found = member.candidates(probe_image())
+    found = member.candidates([probe_image()])[0]
     best = np.argsort(-found.scores, kind="stable")[:KEPT]
     return [ProbeBox(box=found.boxes[i].tolist(), label=found.labels[i], score=found.scores[i]) for i in best]
 
 
 def agrees(member: Member, rows: list[ProbeBox]) -> bool:
     """Whether the recorded boxes come again. Rounding on another processor may tip a few proposals over."""
-    found = member.candidates(probe_image())
+    found = member.candidates([probe_image()])[0]
     return sum(_among(row, found) for row in rows) >= 0.75 * len(rows)
 
 
