@@ -1,6 +1,7 @@
-"""Members' progress on stderr: bars on a terminal, and a line an epoch in a log."""
+"""Members' progress on stderr: bars on a terminal, and a line an epoch or a minute in a log."""
 
 import logging
+import time
 from collections.abc import Sequence
 from typing import Self
 
@@ -12,6 +13,8 @@ from raydet.training.job import Job, Status
 
 log = logging.getLogger(__name__)
 
+LOG_SECONDS = 60
+
 
 class Board:
     def __init__(self, jobs: Sequence[Job]) -> None:
@@ -21,7 +24,7 @@ class Board:
         self.tasks = {
             job.name: self.bars.add_task(job.name, total=1, text="waiting for its turn") for job in jobs
         }
-        self.logged: dict[str, int] = {}
+        self.logged = {job.name: (1, time.monotonic()) for job in jobs}  # each one's epoch and time
 
     def __enter__(self) -> Self:
         self.bars.start()
@@ -38,10 +41,11 @@ class Board:
     def refresh(self, job: Job) -> None:
         status = job.status()
         if status.epoch:
-            self._show(
-                job, status.fraction, _describe(job, status), quiet=self.logged.get(job.name) == status.epoch
-            )
-            self.logged[job.name] = status.epoch
+            epoch, then = self.logged[job.name]
+            due = status.epoch != epoch or time.monotonic() > then + LOG_SECONDS
+            self._show(job, status.fraction, _describe(job, status), quiet=not due)
+            if due:
+                self.logged[job.name] = status.epoch, time.monotonic()
 
     def finish(self, job: Job) -> None:
         history = job.history()

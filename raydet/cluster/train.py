@@ -44,7 +44,7 @@ class Launcher:
     """`fit` blocks and cannot be cancelled. In an actor of its own, killing that stops every member."""
 
     def fit(self, job: Job, share: Share) -> UserError | None:
-        """Workers that die are replaced, and go on from the checkpoint. An exception would only come again."""
+        """Dead workers are replaced, and go on from the checkpoint. An exception would only come again."""
         from ray.train import RunConfig, ScalingConfig, WorkerGroupError
         from ray.train.torch import TorchTrainer
         from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
@@ -73,7 +73,7 @@ class Launcher:
                         raise
                     if attempt == ATTEMPTS:
                         return UserError(
-                            f"{job.name}: its workers died {ATTEMPTS} times, as they do when memory runs out. "
+                            f"{job.name}: its workers died {ATTEMPTS} times; perhaps memory ran out. "
                             f"Lower members.{job.name}.train.batch_size, or run again to continue."
                         )
         return None

@@ -25,8 +25,9 @@ class ImageTooLargeError(UserError):
 def _opened(source: Path | bytes) -> Iterator[Image.Image]:
     name = source if isinstance(source, Path) else "the image"
     too_large = ImageTooLargeError(f"{name}: more than {MAX_PIXELS:,} pixels. Shrink it, or cut it up.")
-    file = source if isinstance(source, Path) else io.BytesIO(source)
     try:
+        # Not by name: Pillow would map the file, and then scramble a TIFF that has a rotation.
+        file = io.BytesIO(source.read_bytes() if isinstance(source, Path) else source)
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(file, formats=["JPEG", "PNG", "BMP", "WEBP", "TIFF"])
         with image:

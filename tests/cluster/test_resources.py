@@ -1,0 +1,39 @@
+import pytest
+
+from raydet.cluster.resources import Node, Share, allocate, fit_together
+from raydet.config import Resources
+from raydet.errors import UserError
+
+THREE = dict.fromkeys("abc", Resources())
+
+
+@pytest.mark.parametrize(
+    ("wanted", "nodes", "share", "at_once"),
+    [
+        (THREE, [Node(2, 0)], Share(1, 1, 0), 2),
+        (THREE, [Node(16, 0)], Share(1, 5, 0), 3),
+        (THREE, [Node(16, 1)], Share(1, 16, 1), 1),
+        (THREE, [Node(4, 0), Node(8, 2), Node(8, 2)], Share(1, 4, 1), 3),
+        (dict.fromkeys("abc", Resources(gpus=0.5)), [Node(16, 1)], Share(1, 8, 0.5), 2),
+        (dict.fromkeys("abc", Resources(gpus=0)), [Node(6, 1)], Share(1, 2, 0), 3),
+        (dict.fromkeys("abc", Resources(workers=2)), [Node(2, 0)], Share(2, 1, 0), 1),
+    ],
+)
+def test_defaults_use_what_there_is(wanted, nodes, share, at_once):
+    assert allocate(wanted, nodes) == dict.fromkeys("abc", share)
+    assert max(count for count in (1, 2, 3) if fit_together([share] * count, nodes)) == at_once
+
+
+@pytest.mark.parametrize(
+    ("resources", "nodes"),
+    [
+        (Resources(cpus=3), [Node(2, 0)]),
+        (Resources(workers=3), [Node(2, 0)]),
+        (Resources(gpus=1), [Node(2, 0)]),
+        (Resources(cpus=6), [Node(4, 0), Node(4, 0)]),
+        (Resources(workers=3), [Node(8, 2)]),
+    ],
+)
+def test_asking_for_more_than_exists_is_refused(resources, nodes):
+    with pytest.raises(UserError, match=r"members\.a\.resources: no room"):
+        allocate({"a": resources}, nodes)

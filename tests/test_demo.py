@@ -1,0 +1,19 @@
+import pytest
+
+from raydet.demo import run_demo
+from raydet.errors import UserError
+
+
+@pytest.mark.long
+def test_the_demo_learns_its_scenes_and_serves_them(tmp_path):
+    demo = run_demo(tmp_path)
+    assert len(demo.scores["test"].members) == 2
+    assert demo.scores["test"].ensemble.map50 >= 0.8
+    assert demo.answer["detections"]
+    assert list((tmp_path / "drawn").glob("*.jpg"))
+
+
+def test_the_demo_leaves_a_users_folder_alone(tmp_path):
+    (tmp_path / "data").mkdir()
+    with pytest.raises(UserError, match="not from the demo"):
+        run_demo(tmp_path)

@@ -1,0 +1,109 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from raydet.config import AugmentConfig, TrainConfig
+from raydet.data.images import read_image
+from raydet.data.labels import read_dataset
+from raydet.data.resize import Resize
+from raydet.detectors.protocol import Detector
+from raydet.training.batches import Epoch
+from raydet.training.learner import Learner
+from raydet.training.optimizer import rate
+from raydet.training.precision import use_half
+
+
+class Line(Detector):
+    """A loss whose gradient is its input, so that steps can be worked by hand."""
+
+    optimizer_defaults = dict.fromkeys(["sgd", "adamw"], {"lr": 0.5, "weight_decay": 0, "clip_norm": 100})  # noqa: RUF024
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(2, 1, bias=False)
+        nn.init.zeros_(self.layer.weight)
+
+    def forward(self, images, targets):
+        return {"line": self.layer(images).sum()}
+
+    def dense_parts(self):
+        return [self.layer]
+
+    initialise = predict = evidence = class_rows = None
+
+
+def learner(**settings):
+    flat = {"schedule": "step", "decay_epochs": [99], "warmup_steps": 0, "precision": "fp32"}
+    return Learner(Line(), TrainConfig(**flat | settings), steps_per_epoch=10)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize(("lr", "moved"), [(1e-4, 1e-4), (1e-2, 1e-2), (None, 0.5)])
+def test_the_first_step_is_as_long_as_the_learning_rate(optimizer, lr, moved):
+    pupil = learner(optimizer=optimizer, lr=lr)
+    pupil.step(torch.tensor([[1.0, -1]]), [])
+    assert pupil.detector.layer.weight.tolist() == [pytest.approx([-moved, moved], rel=1e-5)]
+
+
+def test_gradients_are_clipped_by_their_norm():
+    pupil = learner(optimizer="sgd", lr=1, clip_norm=1)
+    pupil.step(torch.tensor([[30.0, 40]]), [])
+    assert pupil.detector.layer.weight.tolist() == [pytest.approx([-0.6, -0.8])]
+
+
+def test_the_average_follows_its_recurrence():
+    pupil, expected = learner(ema_decay=0.5), 0
+    for step in range(1, 15):
+        pupil.step(torch.ones(1, 2), [])
+        decay = min(0.5, step / (step + 9))
+        expected = decay * expected + (1 - decay) * pupil.detector.layer.weight[0, 0].item()
+    assert pupil.average.layer.weight[0, 0].item() == pytest.approx(expected)
+
+
+def test_a_nan_stops_before_it_reaches_the_weights():
+    pupil = learner()
+    with pytest.raises(FloatingPointError):
+        pupil.step(torch.full((1, 2), torch.nan), [])
+    assert not pupil.detector.layer.weight.any()
+
+
+def test_half_precision_stays_inside_the_layers():
+    line = Line()
+    nn.init.ones_(line.layer.weight)
+    use_half(line, torch.device("cpu"), torch.bfloat16)
+    result = line.layer(torch.tensor([[601.0, 0]]))
+    assert (result.dtype, result.item()) == (torch.float32, 600)
+
+
+@pytest.mark.parametrize(
+    ("settings", "step", "expected"),
+    [
+        ({"schedule": "cosine"}, 0, 0.05),
+        ({"schedule": "cosine"}, 500, 0.505),
+        ({"schedule": "linear"}, 750, 0.2575),
+        ({"schedule": "step", "decay_epochs": [6, 9], "warmup_from": 0.5}, 100, 0.75),
+        ({"schedule": "step", "decay_epochs": [6, 9]}, 599, 1),
+        ({"schedule": "step", "decay_epochs": [6, 9]}, 600, 0.1),
+        ({"schedule": "step", "decay_epochs": [6, 9]}, 900, 0.01),
+    ],
+)
+def test_schedules(settings, step, expected):
+    assert rate(TrainConfig(epochs=10, **settings), step, steps_per_epoch=100) == pytest.approx(expected)
+
+
+def test_an_epoch_shows_every_image_and_workers_share_its_batches(few_scenes):
+    dataset = read_dataset(few_scenes).split("train")
+    first = dataset.samples[0]
+    dataset = replace(dataset, samples=(replace(first, objects=first.objects[:0]), *dataset.samples[1:]))
+    config = TrainConfig(batch_size=4, augment=AugmentConfig(scale=1, rotation=0, flip=0, brightness=0))
+    whole = Epoch(dataset, Resize(), config, epoch=1)
+    shown = np.concatenate([whole[step][0] for step in range(len(whole))])
+    assert {image.tobytes() for image in shown} == {read_image(s.path).tobytes() for s in dataset.samples}
+
+    config = TrainConfig(batch_size=4, augment=AugmentConfig(mosaic=0.5))
+    halves = [Epoch(dataset, Resize(), config, 1, rank, workers=2)[1][0] for rank in (0, 1)]
+    assert torch.equal(torch.cat(halves), Epoch(dataset, Resize(), config, 1)[1][0])
+    assert not torch.equal(torch.cat(halves), Epoch(dataset, Resize(), config, 2)[1][0])

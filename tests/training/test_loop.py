@@ -1,0 +1,58 @@
+import pytest
+import torch
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from raydet.errors import UserError
+from raydet.training import loop
+from raydet.training.learner import Learner
+
+CPU = torch.device("cpu")
+SHORT = ("train.epochs=3", "train.val_every=1")
+
+
+@pytest.mark.parametrize("name", ["yolo", "rcnn"])
+def test_an_interrupted_run_ends_with_the_same_weights(make_job, monkeypatch, name):
+    unbroken, broken = make_job(name, *SHORT, out="a"), make_job(name, *SHORT, out="b")
+    loop.work(unbroken, CPU)
+    step, taken = Learner.step, []
+
+    def interrupted_once(self, *batch):
+        taken.append(self.steps)
+        if taken == [0, 1, 2, 3]:
+            raise KeyboardInterrupt
+        return step(self, *batch)
+
+    monkeypatch.setattr(Learner, "step", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        loop.work(broken, CPU)
+    assert not broken.done
+    loop.work(broken, CPU)
+
+    assert taken == [0, 1, 2, 3, 2, 3, 4, 5]  # two steps an epoch; only the broken epoch is repeated
+    assert broken.done
+    assert broken.history() == unbroken.history()
+    torch.testing.assert_close(load_file(broken.weights), load_file(unbroken.weights), rtol=0, atol=0)
+    logged = EventAccumulator(str(broken.folder / "logs")).Reload()
+    assert [event.step for event in logged.Scalars("val/map50")] == [2, 4, 6]
+
+
+def test_the_best_epoch_on_val_is_kept(make_job, monkeypatch):
+    job, scores, weights = make_job("yolo", *SHORT), iter([0.2, 0.6, 0.4]), []
+
+    def validate(job, learner, *_):
+        weights.append({key: value.clone() for key, value in learner.average.state_dict().items()})
+        return next(scores)
+
+    monkeypatch.setattr(loop, "_validate", validate)
+    loop.work(job, CPU)
+    assert job.history().best_epoch == 2
+    torch.testing.assert_close(load_file(job.weights), weights[1], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["yolo", "rcnn"])
+def test_divergence_is_a_clear_failure(make_job, name):
+    job = make_job(name, "train.lr=1e30")
+    with pytest.raises(UserError, match=f"diverged.*members.{name}.train.lr"):
+        loop.work(job, CPU)
+    assert not job.weights.exists()
