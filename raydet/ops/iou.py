@@ -31,6 +31,17 @@ def box_iou_rotated(
     return torch.where(shared > 0, shared / (first[:, 2:3] * first[:, 3:4]), 0)
 
 
+def differentiable_iou(first: Tensor, second: Tensor) -> Tensor:
+    """(N,) IoUs, with gradients, of matching (N, 4) cx, cy, w, h boxes, or (N, 5) with an angle."""
+    if first.shape[1] == 5:
+        # Nearly parallel edges make terms of the gradient cancel, which float32 cannot resolve.
+        return _overlap(first.double(), second.double(), "iou").to(first.dtype)
+    sides, others = first[:, 2:], second[:, 2:]
+    reach = (sides + others) / 2 - (first[:, :2] - second[:, :2]).abs()
+    shared = reach.minimum(sides.minimum(others)).clamp(min=0).prod(dim=1)
+    return _divide(shared, sides.prod(dim=1) + others.prod(dim=1) - shared)
+
+
 def as_clockwise(boxes: Tensor, clockwise: bool) -> Tensor:
     """(N, 5) boxes in raydet's angle direction, detached and widened."""
     boxes = widen(boxes.detach())
@@ -47,7 +58,7 @@ def _overlap(first: Tensor, second: Tensor, mode: str) -> Tensor:
     """The overlaps of (..., 5) boxes that broadcast together."""
     own, other = first[..., 2] * first[..., 3], second[..., 2] * second[..., 3]
     shared = _intersection(first, second).minimum(own).minimum(other)
-    return torch.where(shared > 0, shared / (own + other - shared if mode == "iou" else own), 0)
+    return torch.where(shared > 0, _divide(shared, own + other - shared if mode == "iou" else own), 0)
 
 
 def _intersection(first: Tensor, second: Tensor) -> Tensor:
@@ -76,10 +87,15 @@ def _intersection(first: Tensor, second: Tensor) -> Tensor:
 def _edge_integrals(x0: Tensor, y0: Tensor, x1: Tensor, y1: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """The integral of clamp(y, -b, b) dx along the part of each edge that has |x| <= a."""
     start, end = x0.clamp(-a, a), x1.clamp(-a, a)
-    slope = (y1 - y0) / (x1 - x0)
+    slope = _divide(y1 - y0, x1 - x0)
     y_start, y_end = y0 + slope * (start - x0), y0 + slope * (end - x0)
     first, last = y_start.clamp(-b, b), y_end.clamp(-b, b)
     inside = (last - first) * (last + first) / 2
     outside = last * (y_end - last) + first * (first - y_start)
-    mean = torch.where(first == last, first, (inside + outside) / (y_end - y_start))
+    mean = torch.where(first == last, first, _divide(inside + outside, y_end - y_start))
     return torch.where(start == end, 0, mean * (end - start))
+
+
+def _divide(top: Tensor, bottom: Tensor) -> Tensor:
+    """A division by zero would poison the gradient even where its result is not used."""
+    return top / torch.where(bottom == 0, 1, bottom)

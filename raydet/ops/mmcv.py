@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
+import torchvision
 from torch import Tensor
 from torch.nn.modules.utils import _pair
 
@@ -19,6 +20,8 @@ from raydet.ops.deform_conv import deform_conv2d
 from raydet.ops.focal_loss import sigmoid_focal_loss
 from raydet.ops.iou import as_clockwise, box_iou_rotated
 from raydet.ops.nms import nms, nms_rotated
+from raydet.ops.orientations import align_orientations
+from raydet.ops.reassemble import reassemble
 from raydet.ops.rectangles import rectangles_to_boxes
 from raydet.ops.roi_align import pyramid_roi_align_rotated, roi_align_rotated
 from raydet.ops.rotated_filter import active_rotated_filter
@@ -70,16 +73,19 @@ def _replace_operators() -> None:
     for module, name, operator in [
         ("active_rotated_filter", "active_rotated_filter", active_rotated_filter),
         ("box_iou_rotated", "box_iou_rotated", box_iou_rotated),
+        ("carafe", "carafe", _carafe),
         ("deform_conv", "deform_conv2d", _deform_conv2d),
         ("focal_loss", "sigmoid_focal_loss", _sigmoid_focal_loss),
         ("nms", "batched_nms", _batched_nms(package.batched_nms)),
         ("nms", "nms", _nms),
         ("nms", "nms_rotated", _nms_rotated),
+        ("roi_align", "roi_align", _roi_align),
         ("roi_align_rotated", "roi_align_rotated", roi_align_rotated),
     ]:
         setattr(import_module(f"mmcv.ops.{module}"), name, operator)
         setattr(package, name, operator)
     package.RoIAlignRotated.forward = _roi_layer_forward
+    package.RiRoIAlignRotated.forward = _invariant_layer_forward
 
 
 def _replace_host_code() -> None:
@@ -100,6 +106,13 @@ def _roi_layer_forward(self: Any, features: Tensor, rois: Tensor) -> Tensor:
         self.aligned,
         self.clockwise,
     )
+
+
+def _invariant_layer_forward(self: Any, features: Tensor, rois: Tensor) -> Tensor:
+    crops = roi_align_rotated(
+        features, rois, self.out_size, self.spatial_scale, self.num_samples, False, self.clockwise
+    )
+    return align_orientations(crops, rois[:, 5], self.num_orientations)
 
 
 def _pyramid_forward(stock: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -127,6 +140,24 @@ def _pyramid_forward(stock: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 # The rest give raydet's operators mmcv's signatures.
+
+
+def _carafe(features: Tensor, masks: Tensor, kernel_size: int, *_: object) -> Tensor:
+    return reassemble(features, masks, kernel_size)
+
+
+def _roi_align(
+    features: Tensor,
+    rois: Tensor,
+    output_size: Any,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    pool_mode: str = "avg",
+    aligned: bool = True,
+) -> Tensor:
+    if pool_mode != "avg":
+        raise NotImplementedError(f"raydet's RoIAlign averages, and has no pool_mode {pool_mode!r}")
+    return torchvision.ops.roi_align(features, rois, output_size, spatial_scale, sampling_ratio, aligned)
 
 
 def _deform_conv2d(

@@ -1,0 +1,1 @@
+"""The papers' layers and losses, one per module. None needs MMRotate or Ultralytics."""

@@ -1,0 +1,14 @@
+"""Dynamic convolution (LDENet; Yang et al., CondConv, 2019): expert kernels, mixed anew for each image."""
+
+from timm.layers import CondConv2d
+from torch import Tensor, nn
+
+
+class DynamicConv(nn.Module):
+    def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1, experts: int = 4) -> None:
+        super().__init__()
+        self.router = nn.Linear(inputs, experts)
+        self.experts = CondConv2d(inputs, outputs, kernel, groups=groups, num_experts=experts)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.experts(features, self.router(features.mean(dim=(2, 3))).sigmoid())
