@@ -7,6 +7,7 @@ from typing import Any
 _HOMES = {
     "Detections": "boxes",
     "UserError": "errors",
+    "import_model": "inference.importing",
     "load_bundle": "inference.bundle",
     "load_config": "config",
     "predict": "inference.predict",

@@ -53,7 +53,7 @@ class ModelConfig(Section):
 
     model_config = ConfigDict(extra="allow")
 
-    name: str
+    name: str | None = None  # None takes the network of the bundle that `weights` names
     zoom: PositiveFloat = 1.0
     max_side: Annotated[int, Field(ge=32)] = 1024
 
@@ -106,10 +106,19 @@ class Resources(Section):
 
 
 class MemberConfig(Section):
-    model: ModelConfig
-    weights: Literal["pretrained", "scratch"] = "pretrained"
+    model: ModelConfig = ModelConfig()
+    weights: Annotated[str, Field(min_length=1)] = "pretrained"  # or scratch, or a path
+    frozen: bool = False  # used as it is, with no training
     train: TrainConfig = TrainConfig()
     resources: Resources = Resources()
+
+    @model_validator(mode="after")
+    def _has_one_network(self) -> Self:
+        if self.frozen and (self.model.name or self.weights in ("pretrained", "scratch")):
+            raise ValueError("a frozen member is a bundle's: set `weights` to its path, and name no model")
+        if self.model.name is None and (self.model.model_extra or self.weights in ("pretrained", "scratch")):
+            raise ValueError("model.name is required; `raydet models` lists the names")
+        return self
 
     @model_validator(mode="after")
     def _batch_divides(self) -> Self:

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from raydet.cli import evaluate, fuse, infer, run
+from raydet.cli import evaluate, fuse, infer, models, run
 from raydet.errors import UserError
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app.command()(run.train)
 app.command()(infer.predict)
 app.command()(infer.serve)
 app.command()(run.demo)
+app.command()(models.models)
+app.command("import")(models.import_model)
 app.command("eval")(evaluate.evaluate)
 app.add_typer(fuse.app, name="fuse")
 

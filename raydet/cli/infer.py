@@ -20,18 +20,35 @@ def predict(
     min_score: Annotated[
         float | None, typer.Option(min=0, max=1, help="One threshold in place of each class's own.")
     ] = None,
+    heatmap: Annotated[
+        Path | None, typer.Option(help="A folder for pictures of where each member looked.")
+    ] = None,
 ) -> None:
     """Find objects in images."""
-    count = raydet.predict(bundle, sources, out, draw, min_score)
+    count = raydet.predict(bundle, sources, out, draw, min_score, heatmap)
     print(f"{count} boxes in {out}" + (f", drawn in {draw}" if draw else ""))
+    if heatmap:
+        print(f"Heat maps in {heatmap}")
 
 
 def serve(
     bundle: Bundle,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as serve.deadline=5."),
+    ] = None,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Others need RAYDET_API_TOKEN.")
+    ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Roll in each new bundle that appears at BUNDLE.")
+    ] = False,
 ) -> None:
     """Answer POST /v1/detect until Ctrl-C."""
-    with raydet.serve(bundle, host, port) as url, suppress(KeyboardInterrupt):
-        print(f"Serving. Try: curl -F image=@photo.jpg {url}/v1/detect", flush=True)
+    with raydet.serve(bundle, host, port, overrides or ()) as server, suppress(KeyboardInterrupt):
+        print(f"Serving on {server.url}", flush=True)
+        print(f"Open it in a browser, or: curl -F image=@photo.jpg {server.url}/v1/detect", flush=True)
+        if watch:
+            server.watch()
         threading.Event().wait()

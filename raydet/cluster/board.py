@@ -50,7 +50,8 @@ class Board:
     def finish(self, job: Job) -> None:
         history = job.history()
         best = history.best_epoch
-        self._show(job, 1, f"done: val mAP50 {history.val_map50[best]:.3f}, from epoch {best}")
+        result = f"val mAP50 {history.val_map50[best]:.3f}, from epoch {best}" if best else "frozen"
+        self._show(job, 1, f"done: {result}")
 
     def _show(self, job: Job, fraction: float, text: str, quiet: bool = False) -> None:
         self.bars.update(self.tasks[job.name], completed=fraction, text=text, refresh=True)

@@ -1,23 +1,56 @@
-"""A timm network as a source of feature maps."""
+"""A timm network, or LSKNet, as a source of feature maps."""
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
 
 import timm
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
+from raydet.detectors.checkpoint import load_all, read_checkpoint, tensors_in
+from raydet.detectors.protocol import FetchError
 from raydet.errors import UserError
+from raydet.nn import lsknet
+
+WRAPPERS = ("module.", "backbone.")
 
 
 def check_name(name: str) -> str:
     # timm would fetch or read whatever follows a prefix such as `hf-hub:`.
-    if ":" in name or not timm.is_model(name):
-        raise ValueError(f"timm has no model called {name!r}; `timm.list_models()` gives the names")
+    if name not in lsknet.VARIANTS and (":" in name or not timm.is_model(name)):
+        raise ValueError(
+            f"no backbone is called {name!r}; choose lsknet_t, lsknet_s or one of `timm.list_models()`"
+        )
     return name
 
 
-def _create(name: str, strides: Sequence[int], pretrained: bool = False) -> nn.Module:
+class _LSKNetFeatures(lsknet.LSKNet):
+    """LSKNet, with as much of timm's interface as `Backbone` uses."""
+
+    def __init__(self, name: str, strides: Sequence[int]) -> None:
+        widths, depths = lsknet.VARIANTS[name]
+        super().__init__(widths, depths)
+        self.stages = [lsknet.STRIDES.index(stride) for stride in strides]
+        self.pretrained_cfg = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
+        levels: Any = [
+            {"num_chs": width, "reduction": stride, "module": f"norm{stage + 1}"}
+            for stage, (width, stride) in enumerate(zip(widths, lsknet.STRIDES, strict=True))
+        ]
+        self.feature_info = timm.models.FeatureInfo(levels, tuple(self.stages))
+
+    def forward(self, features: Tensor) -> list[Tensor]:
+        maps = super().forward(features)
+        return [maps[stage] for stage in self.stages]
+
+
+def _create(name: str, strides: Sequence[int], **options: Any) -> Any:
+    if name in lsknet.VARIANTS:
+        return _LSKNetFeatures(name, strides)
+    if name.startswith("swin"):
+        options["strict_img_size"] = False
     try:
         with torch.device("meta"):
             offered = timm.create_model(check_name(name), features_only=True).feature_info.info
@@ -27,33 +60,77 @@ def _create(name: str, strides: Sequence[int], pretrained: bool = False) -> nn.M
         raise UserError(
             f"The backbone {name!r} gives no feature maps at strides {strides} ({error}). Choose another."
         ) from error
-    return timm.create_model(name, pretrained=pretrained, features_only=True, out_indices=indices)
+    return timm.create_model(name, features_only=True, out_indices=indices, **options)
 
 
 class Backbone(nn.Module):
-    """(B, 3, H, W) RGB in [0, 1] to one feature map for each of `strides`."""
+    """(B, 3, H, W) RGB in [0, 1] to one feature map for each of `strides`.
+
+    `freeze` fixes the layers down to stride 4, and the statistics of every batch norm.
+    """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, strides: Sequence[int]) -> None:
+    def __init__(self, name: str, strides: Sequence[int], freeze: bool = False) -> None:
         super().__init__()
-        self.name, self.strides = name, strides
+        self.name, self.strides, self.freeze = name, strides, freeze
         self.body = _create(name, strides)
         for key in ("mean", "std"):
-            self.register_buffer(key, torch.tensor(self.body.pretrained_cfg[key]).view(3, 1, 1))  # type: ignore[index]
+            self.register_buffer(key, torch.tensor(self.body.pretrained_cfg[key]).view(3, 1, 1))
+        if freeze:
+            self._freeze_first_stage()
+        self.train()
 
     @staticmethod
     def channels(name: str, strides: Sequence[int]) -> list[int]:
         with torch.device("meta"):
-            return _create(name, strides).feature_info.channels()  # type: ignore[union-attr,operator]
+            return _create(name, strides).feature_info.channels()
 
-    def load_pretrained(self) -> None:
-        logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier that is left out
+    def _freeze_first_stage(self) -> None:
+        stage = [level["module"] for level in self.body.feature_info.info if level["reduction"] <= 4][-1]
+        modules = list(self.body.named_modules())
+        # timm flattens `stages.0` to `stages_0`.
+        inside = [
+            f"{name}.".replace("_", ".").startswith(f"{stage}.".replace("_", ".")) for name, _ in modules
+        ]
+        for _, module in modules[: len(modules) - inside[::-1].index(True)]:
+            for parameter in module.parameters(recurse=False):
+                parameter.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.modules() if self.freeze else ():
+            if isinstance(module, nn.BatchNorm2d):
+                module.eval()
+        return self
+
+    def load_published(self) -> bool:
+        """Download the weights that timm offers, if it offers any."""
+        if self.name in lsknet.VARIANTS or not timm.get_pretrained_cfg(self.name).has_weights:
+            return False
         try:
-            self.body = _create(self.name, self.strides, pretrained=True)
+            self._load()
         except (OSError, RuntimeError) as error:
-            raise UserError(f"cannot fetch pretrained weights for {self.name} ({error})") from error
+            raise FetchError(f"cannot fetch pretrained weights for {self.name} ({error})") from error
+        return True
+
+    def load_file(self, file: Path) -> None:
+        """Take the weights of the classifier that this backbone is part of."""
+        state, fix = tensors_in(read_checkpoint(file), WRAPPERS), f"Give weights of {self.name}."
+        if self.name in lsknet.VARIANTS:
+            return load_all(self.body, state, file, fix, extras=True)
+        try:
+            return self._load(pretrained_cfg_overlay={"state_dict": state})
+        except (KeyError, RuntimeError) as error:
+            raise UserError(f"{file}: does not fit the backbone. {fix}") from error
+
+    def _load(self, **options: Any) -> None:
+        logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier that is left out
+        self.body.load_state_dict(_create(self.name, self.strides, pretrained=True, **options).state_dict())
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        return self.body((images - self.mean) / self.std)
+        maps = self.body((images - self.mean) / self.std)
+        if getattr(self.body, "output_fmt", None) == "NHWC":
+            return [level.permute(0, 3, 1, 2) for level in maps]
+        return maps

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import ClassVar
 
 import torch
@@ -9,8 +10,15 @@ from torch import Tensor, nn
 
 from raydet.boxes import Detections
 from raydet.data.images import Pixels
+from raydet.errors import UserError
+from raydet.nn.stateful_loss import StatefulLoss
 
 CANDIDATES = 3000
+BACKGROUND = -1
+
+
+class FetchError(UserError):
+    """Published weights could not be downloaded."""
 
 
 class Detector(nn.Module, ABC):
@@ -21,10 +29,14 @@ class Detector(nn.Module, ABC):
 
     # For each optimiser, the values of `train.lr`, `train.weight_decay` and `train.clip_norm` when unset.
     optimizer_defaults: ClassVar[dict[str, dict[str, float]]]
+    oriented = True  # if not, it learns the upright hull of each label
 
     @abstractmethod
-    def initialise(self, pretrained: bool) -> None:
-        """Set the weights that training starts from. Only this method may use the network."""
+    def initialise(self, pretrained: bool | Path) -> bool:
+        """Set the weights that training starts from: random ones, the publisher's, or a file like those.
+
+        Returns False if all are random. Only this method may use the network.
+        """
 
     @abstractmethod
     def forward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
@@ -35,14 +47,30 @@ class Detector(nn.Module, ABC):
         """Each image's best `CANDIDATES` boxes, before any score floor or suppression."""
 
     @abstractmethod
+    def evidence(self, images: Tensor) -> tuple[Sequence[Tensor], Tensor]:
+        """The feature maps that the head reads, and all candidates' scores, differentiable in them."""
+
+    @abstractmethod
+    def class_rows(self) -> dict[str, Tensor]:
+        """For each parameter whose rows belong to classes: the class, or `BACKGROUND`, of every row."""
+
+    @abstractmethod
     def dense_parts(self) -> list[nn.Module]:
         """The modules that may run in half precision: layers, without any box arithmetic."""
 
     def after_step(self) -> None:
         """Called on every worker after each optimiser step."""
+        for loss in self._stateful_losses():
+            loss.after_step()
 
-    def after_epoch(self) -> None:
-        """Called on every worker after each epoch's last step."""
+    def after_epoch(self, epoch: int, epochs: int) -> None:
+        """Called on every worker after each epoch's last step. `epoch` counts from 1."""
+
+    def statistics(self) -> dict[str, float]:
+        return {name: value for loss in self._stateful_losses() for name, value in loss.statistics().items()}
+
+    def _stateful_losses(self) -> list[StatefulLoss]:
+        return [module for module in self.modules() if isinstance(module, StatefulLoss)]
 
 
 def as_input(batch: Pixels | Tensor, device: torch.device) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import PositiveInt, ValidationError, model_validator
+from pydantic import NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 from raydet.config import Fraction, MemberName, Section, ServeConfig
 from raydet.data.resize import Resize
@@ -26,6 +26,9 @@ class MemberSpec(Section):
     min_score: Fraction = 0.001
     nms_iou: Fraction
     max_boxes: PositiveInt
+    labels: list[NonNegativeInt | None] | None = (
+        None  # a frozen member's classes as the bundle's; None drops one
+    )
 
 
 class ProbeBox(Section):

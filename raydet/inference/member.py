@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file, save
 
 from raydet.boxes import Detections, Floats, nms
+from raydet.data.classes import relabel
 from raydet.data.images import Pixels
 from raydet.data.resize import stack
 from raydet.detectors.protocol import Detector, as_input
@@ -42,6 +43,8 @@ class Member:
 
     def _finish(self, found: Detections, matrix: Floats) -> Detections:
         spec = self.spec
+        if spec.labels:
+            found = relabel(found, np.array([-1 if label is None else label for label in spec.labels]))
         sound = np.isfinite(found.boxes).all(axis=1) & (found.boxes[:, 3] > 0)
         found = found[sound & (found.scores >= spec.min_score)].transform(
             np.eye(2, 3) / matrix.diagonal()[:, None]

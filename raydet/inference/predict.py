@@ -15,8 +15,10 @@ from raydet.errors import UserError
 from raydet.files import atomic
 from raydet.inference.bundle import load_bundle
 from raydet.inference.draw import draw
+from raydet.inference.heatmap import draw_heat
 
 DRAWN = ".boxes.jpg"  # added to the image's whole name, so that a picture never replaces an image
+HEAT = ".heat.jpg"
 
 
 def predict(
@@ -25,11 +27,13 @@ def predict(
     out: Path | str,
     draw_to: Path | str | None = None,
     min_score: float | None = None,
+    heatmaps_to: Path | str | None = None,
 ) -> int:
     """Write the boxes for images and folders of images to the CSV file `out`, and return how many there are.
 
-    `draw_to` is a folder for pictures of the boxes. An unreadable image costs no other's result: they are
-    all written before the `UserError` that lists it.
+    `draw_to` is a folder for pictures of the boxes, and `heatmaps_to` for pictures of where each member
+    looked. An unreadable image costs no other's result: they are all written before the `UserError` that
+    lists it.
     """
     out, pictures = Path(out), Path(draw_to) if draw_to else None
     images = _by_name([Path(source) for source in sources])
@@ -51,6 +55,10 @@ def predict(
             if pictures:
                 with atomic(pictures / f"{name}{DRAWN}") as scratch:
                     draw(image, found, ensemble.classes).save(scratch, quality=92)
+            if heatmaps_to:
+                for member, detector in ensemble.members.items():
+                    with atomic(Path(heatmaps_to) / f"{name}.{member}{HEAT}") as scratch:
+                        draw_heat(detector, image).save(scratch, quality=92)
             counts.append(len(found))
             yield name, found
 
@@ -70,7 +78,11 @@ def _by_name(sources: Sequence[Path]) -> dict[str, Path]:
             raise UserError(f"{source}: no such file or folder. Check the path.")
         source = Path(normpath(source.absolute()))
         found = (
-            [file for file in list_files(source, IMAGE_SUFFIXES).values() if not file.name.endswith(DRAWN)]
+            [
+                file
+                for file in list_files(source, IMAGE_SUFFIXES).values()
+                if not file.name.endswith((DRAWN, HEAT))
+            ]
             if source.is_dir()
             else [source]
         )

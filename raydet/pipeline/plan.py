@@ -7,16 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from raydet.config import Config, ModelConfig
+from raydet.config import Config
 from raydet.data.dataset import SPLITS, Dataset, Sample
 from raydet.data.faults import Faults
 from raydet.data.images import image_size
 from raydet.data.labels import read_dataset
-from raydet.data.resize import Resize
-from raydet.detectors.models import find_model
 from raydet.errors import UserError
 from raydet.files import sha256
-from raydet.inference.manifest import MemberSpec
+from raydet.pipeline.start import find_start, identity, resolve
 from raydet.training.job import Job
 
 
@@ -31,35 +29,26 @@ class Plan:
 
 def make_plan(config: Config, data: Path, out: Path) -> Plan:
     dataset = read_dataset(data, rename=config.data.rename, ignore=config.data.ignore)
-    models = {
-        name: find_model(member.model, f"members.{name}.model") for name, member in config.members.items()
-    }
+    starts = {name: find_start(config, name, dataset, out) for name in config.members}
+    resolved = {name: resolve(config, name, start, dataset) for name, start in starts.items()}
     contents = _split_fingerprints(dataset, data)
     scored: tuple[str, ...] = tuple(split for split in ("val", "test") if split in contents)
 
     members, jobs = {}, {}
     for name, member in config.members.items():
-        model = ModelConfig(**member.model.model_dump() | models[name].model_dump())
+        start, (model, spec) = starts[name], resolved[name]
         members[name] = member.model_copy(update={"model": model})
-        spec = MemberSpec(
-            architecture=models[name].architecture(len(dataset.classes), dataset.oriented),
-            resize=Resize(zoom=model.zoom, max_side=model.max_side),
-            oriented=dataset.oriented,
-            nms_iou=config.data.nms_iou,
-            max_boxes=config.data.max_boxes,
-        )
         # The folder's name covers all that decides the weights, so a stale result can never be found in it.
         decisive = (
-            spec.model_dump(),
-            member.weights,
+            spec.model_dump(exclude_none=True),
+            identity(start),
             member.train.model_dump(),
             contents["train"],
             contents["val"],
         )
         folder = out.resolve() / "members" / name / _digest(decisive)
         predictions = {split: folder / f"{split}-{contents[split]}.csv" for split in scored}
-        pretrained = member.weights == "pretrained"
-        jobs[name] = Job(name, folder, spec, pretrained, member.train, member.resources, dataset, predictions)
+        jobs[name] = Job(name, folder, spec, start, member.train, member.resources, dataset, predictions)
 
     fingerprint = _digest(
         [{name: job.folder.name for name, job in jobs.items()}, contents, config.ensemble.model_dump()]

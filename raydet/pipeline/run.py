@@ -16,7 +16,7 @@ from raydet.pipeline import folder
 from raydet.pipeline.conclude import Metrics, SplitScores, conclude
 from raydet.pipeline.plan import Plan, make_plan
 from raydet.training.job import Job
-from raydet.training.loop import prepare
+from raydet.training.prepare import prepare
 
 log = logging.getLogger(__name__)
 

@@ -29,8 +29,21 @@ class History(BaseModel):
 
     @property
     def best_epoch(self) -> int:
-        """Of equals, the latest."""
-        return max(reversed(self.val_map50), key=self.val_map50.__getitem__)
+        """Of equals, the latest. 0 for a frozen member."""
+        return max(reversed(self.val_map50), key=self.val_map50.__getitem__, default=0)
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """A bundle's member that a job starts from, or that it only predicts with, if `frozen`."""
+
+    spec: MemberSpec
+    weights: Path
+    labels: list[int | None]  # the data's class for each of its own
+    frozen: bool
+
+
+Start = Inheritance | Path | bool  # or else a file of published weights, or whether to fetch those
 
 
 @dataclass(frozen=True)
@@ -38,7 +51,7 @@ class Job:
     name: str
     folder: Path  # absolute, and for this exact spec, settings and data alone
     spec: MemberSpec
-    pretrained: bool
+    start: Start
     train: TrainConfig
     resources: Resources
     dataset: Dataset

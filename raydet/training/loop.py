@@ -18,31 +18,9 @@ from raydet.inference.member import Member, load_detector, save_weights
 from raydet.metrics import evaluate
 from raydet.training import group
 from raydet.training.batches import Epoch, steps_per_epoch
-from raydet.training.job import History, Job, Status
+from raydet.training.job import History, Job
 from raydet.training.learner import Learner
 from raydet.training.progress import Progress, validates
-
-
-def prepare(job: Job) -> None:
-    """Once, before any worker starts: write the starting weights, so that workers download nothing."""
-    job.report(Status())
-    if job.weights.exists() or job.initial.exists():
-        return
-    torch.manual_seed(job.train.seed)
-    detector = job.spec.architecture.build()
-    try:
-        detector.initialise(job.pretrained)
-    except UserError as error:
-        raise UserError(
-            f"{job.name}: {error}. To train without, set members.{job.name}.weights=scratch."
-        ) from error
-    weights = deepcopy(detector.state_dict())
-    # A missing operator fails only when called: better now than after the first epoch.
-    images = torch.rand(2, 3, 64, 64)
-    losses = detector(images, [Detections.of([32, 32, 30, 20, 0])] * 2)
-    torch.stack(list(losses.values())).sum().backward()
-    Member(job.spec, detector).predict(np.zeros((64, 64, 3), dtype=np.uint8))
-    save_weights(weights, job.initial)
 
 
 def work(job: Job, device: torch.device) -> None:
@@ -112,7 +90,8 @@ def _train_epoch(job: Job, learner: Learner, train: Dataset, epoch: int, progres
             ) from None
         total += sum(losses.values())
         progress.step(learner.steps, lr, losses)
-    learner.detector.after_epoch()
+    learner.detector.after_epoch(epoch, job.train.epochs)
+    progress.log(learner.steps, learner.detector.statistics())
     return float(np.mean(group.gather(float(total)))) / len(batches)
 
 

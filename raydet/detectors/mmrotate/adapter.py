@@ -1,100 +1,142 @@
 """Runs an MMRotate network as a `Detector`. Its angles are raydet's already: radians, clockwise."""
 
-import warnings
 from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+from mmengine import ConfigDict, DefaultScope, MMLogger
+from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from raydet.boxes import Detections
-from raydet.detectors.backbone import Backbone
-from raydet.detectors.protocol import Detector
-from raydet.errors import UserError
-from raydet.ops.mmcv import install
-
-install()
-
-from mmdet.models.dense_heads.base_dense_head import BaseDenseHead  # noqa: E402
-from mmdet.models.roi_heads import BBoxHead  # noqa: E402
-from mmdet.structures import DetDataSample  # noqa: E402
-from mmdet.structures.bbox import get_box_tensor  # noqa: E402
-from mmengine import ConfigDict, DefaultScope, MMLogger  # noqa: E402
-from mmengine.structures import InstanceData  # noqa: E402
-from mmrotate.registry import MODELS  # noqa: E402
-from mmrotate.structures import RotatedBoxes  # noqa: E402
+from raydet.boxes import Detections, corners
+from raydet.detectors.architecture import Node, nodes
+from raydet.detectors.backbone import WRAPPERS, Backbone
+from raydet.detectors.checkpoint import load_all, read_checkpoint, tensors_in
+from raydet.detectors.mmrotate import allowed
+from raydet.detectors.mmrotate.library import (
+    BOX_HEADS,
+    MODELS,
+    BaseDenseHead,
+    DetDataSample,
+    QuadriBoxes,
+    RotatedBoxes,
+    get_box_tensor,
+)
+from raydet.detectors.mmrotate.metric_head import MetricRoIHead
+from raydet.detectors.mmrotate.pyramid import Pyramid
+from raydet.detectors.protocol import BACKGROUND, Detector
+from raydet.nn.lsknet import LSKNet
 
 MODELS.register_module("TimmBackbone", module=Backbone, force=True)
-warnings.filterwarnings("ignore", module=r"mm(cv|det|engine|rotate)\.")
-warnings.filterwarnings("ignore", message="torch.meshgrid")
-
-# mmengine imports and calls any dotted name that it finds under `type`, and a bundle may come from anywhere.
-ALLOWED_TYPES = frozenset(
-    """
-    AlignConv DeltaXYWHTRBBoxCoder FakeRotatedAnchorGenerator GN MidpointOffsetCoder OrientedRPNHead
-    PseudoRotatedAnchorGenerator RBbox2HBboxOverlaps2D RBboxOverlaps2D RefineSingleStageDetector
-    RoIAlignRotated RotatedSingleRoIExtractor S2AHead S2ARefineHead TimmBackbone nms nms_rotated
-    mmdet.AnchorGenerator mmdet.CrossEntropyLoss mmdet.FPN mmdet.FasterRCNN mmdet.FocalLoss mmdet.Linear
-    mmdet.MaxIoUAssigner mmdet.RandomSampler mmdet.Shared2FCBBoxHead mmdet.SmoothL1Loss mmdet.StandardRoIHead
-    """.split()  # noqa: SIM905
-)
+for _part in (LSKNet, MetricRoIHead, Pyramid):
+    MODELS.register_module(module=_part, force=True)
 
 
-def _check(node: Any) -> None:
-    if isinstance(node, dict):
-        if "type" in node and str(node["type"]) not in ALLOWED_TYPES:
-            raise UserError(f"{node['type']!r} is not a part that raydet builds")
-        if "_scope_" in node:  # this key makes mmengine import a package
-            raise UserError("'_scope_' is not a setting that raydet accepts")
-        node = list(node.values())
-    if isinstance(node, list):
-        for child in node:
-            _check(child)
+def build(network: Node) -> Detector:
+    allowed.check(network)
+    return Adapter(network)
 
 
 class Adapter(Detector):
+    """`network` is a config's `model`. Its `pixels`, if any, tell how the backbone wants 8-bit images."""
+
     optimizer_defaults: ClassVar = {
         "adamw": {"lr": 2e-4, "weight_decay": 0.05, "clip_norm": 35},
         "sgd": {"lr": 0.005, "weight_decay": 1e-4, "clip_norm": 35},
     }
 
-    def __init__(self, network: dict[str, Any]) -> None:
+    def __init__(self, network: Node) -> None:
         super().__init__()
-        _check(network)
+        config = ConfigDict(network)
+        self.pixels = config.pop("pixels", None)
+        self.classes = next(node["num_classes"] for node in nodes(network) if "num_classes" in node)
+        types = {node.get("type") for node in nodes(network)}
+        self.takes_corners = "GVBBoxHead" in types
+        # Imported first: it explains a missing e2cnn.
+        equivariant = import_module(f"{__package__}.equivariant") if types & {"ReResNet", "ReFPN"} else None
         MMLogger.get_current_instance().setLevel("ERROR")
         with DefaultScope.overwrite_default_scope("mmrotate"):
-            self.network = MODELS.build(ConfigDict(network))
+            built = MODELS.build(config)
+        self.network: Any = equivariant.settle(built) if equivariant else built
 
-    def initialise(self, pretrained: bool) -> None:
+    def initialise(self, pretrained: bool | Path) -> bool:
         self.network.init_weights()
-        if pretrained:
-            self.network.backbone.load_pretrained()
+        backbone = self.network.backbone
+        if not isinstance(pretrained, Path):
+            return pretrained and isinstance(backbone, Backbone) and backbone.load_published()
+        if isinstance(backbone, Backbone):
+            backbone.load_file(pretrained)
+        else:
+            state = tensors_in(read_checkpoint(pretrained), WRAPPERS)
+            load_all(backbone, state, pretrained, "Give weights of this model's backbone.", extras=True)
+        return True
 
     def dense_parts(self) -> list[nn.Module]:
-        heads = [module for module in self.modules() if isinstance(module, BaseDenseHead | BBoxHead)]
-        return [self.network.backbone, self.network.neck, *heads]
+        return [self.network.backbone, self.network.neck, *self._heads()]
+
+    def _heads(self) -> list[Any]:
+        """In the order in which they run."""
+        return [module for module in self.modules() if isinstance(module, (BaseDenseHead, *BOX_HEADS))]
+
+    def class_rows(self) -> dict[str, Tensor]:
+        rows = {}
+        for name, parameter in self.named_parameters():
+            path, index = name.split("."), torch.arange(len(parameter))
+            if path[-2] in ("fc_cls", "metric"):
+                rows[name] = index.masked_fill(index == self.classes, BACKGROUND)
+            elif path[-2] == "retina_cls":
+                rows[name] = index % self.classes
+            elif path[-2] in ("fc_reg", "fc_fix", "fc_ratio"):
+                head: Any = self.get_submodule(".".join(path[:-2]))
+                if not head.reg_class_agnostic:
+                    rows[name] = index * self.classes // len(index)
+        return rows
 
     def forward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
         samples = _samples(images)
         for sample, target in zip(samples, targets, strict=True):
-            sample.gt_instances = InstanceData(
-                bboxes=RotatedBoxes(images.new_tensor(target.boxes)),
-                labels=torch.tensor(target.labels, device=images.device),
+            boxes = (
+                QuadriBoxes(images.new_tensor(corners(target.boxes)).flatten(1))
+                if self.takes_corners
+                else RotatedBoxes(images.new_tensor(target.boxes))
             )
+            labels = torch.tensor(target.labels, device=images.device)
+            sample.gt_instances = InstanceData(bboxes=boxes, labels=labels)
         return {
             name.replace("loss_", ""): torch.stack(value).sum() if isinstance(value, list) else value
-            for name, value in self.network.loss(images, samples).items()
+            for name, value in self.network.loss(self._normalised(images), samples).items()
             if "loss" in name  # the rest are accuracies
         }
 
     def predict(self, images: Tensor) -> list[Detections]:
-        found = [
-            sample.pred_instances for sample in self.network.predict(images, _samples(images), rescale=False)
-        ]
         return [
             Detections.of(get_box_tensor(one.bboxes).cpu(), one.labels.cpu(), one.scores.cpu())
-            for one in found
+            for one in self._predict(images)
         ]
+
+    def evidence(self, images: Tensor) -> tuple[Sequence[Tensor], Tensor]:
+        head, maps, logits = self._heads()[-1], list[Tensor](), list[Tensor]()
+        classifier = head.fc_cls if isinstance(head, BOX_HEADS) else head.retina_cls
+        with (
+            self.network.neck.register_forward_hook(lambda *call: maps.extend(call[2])),
+            classifier.register_forward_hook(lambda *call: logits.append(call[2])),
+        ):
+            self._predict(images)
+        if isinstance(head, BOX_HEADS) and logits:
+            return maps, logits[0].softmax(dim=1)[:, :-1]
+        return maps, torch.cat([images.new_zeros(0), *(level.flatten() for level in logits)]).sigmoid()
+
+    def _predict(self, images: Tensor) -> list[InstanceData]:
+        samples = self.network.predict(self._normalised(images), _samples(images), rescale=False)
+        return [sample.pred_instances for sample in samples]
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        if self.pixels is None:
+            return images
+        mean, std = (images.new_tensor(self.pixels[key]).view(-1, 1, 1) for key in ("mean", "std"))
+        return ((images if self.pixels["rgb"] else images.flip(1)) * 255 - mean) / std
 
 
 def _samples(images: Tensor) -> list[DetDataSample]:

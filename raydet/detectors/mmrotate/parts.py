@@ -1,23 +1,29 @@
 """Pieces of MMRotate config that several detectors share."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from raydet.detectors.architecture import Model
+from raydet.detectors.architecture import Model, Node
 
-Node = dict[str, Any]
+Upsampler = Literal["nearest", "carafe", "dysample"]
+FROZEN_AS_PUBLISHED = ("resnet50", "resnext50_32x4d")
 
 
 class PyramidModel(Model):
-    """A timm backbone under a feature pyramid of `width` channels."""
+    """A backbone under a feature pyramid of `width` channels."""
+
+    scratch_defaults: ClassVar = {"freeze": False}
 
     backbone: str = "resnet50"
+    freeze: bool | None = None  # the stem, the first stage and the norms' statistics; None is as published
     width: Annotated[int, Field(gt=0, multiple_of=8)] = 256
+    upsampler: Upsampler = "nearest"
+    merge_coarse: bool | None = None  # see `Pyramid`; None is on for CARAFE, which makes it FPN-CARAFE
 
     @field_validator("backbone")
     @classmethod
-    def _known_to_timm(cls, name: str) -> str:
+    def _known(cls, name: str) -> str:
         from raydet.detectors.backbone import check_name
 
         return check_name(name)
@@ -27,8 +33,14 @@ class PyramidModel(Model):
         from raydet.detectors.backbone import Backbone
 
         own = [stride for stride in strides if stride <= 32]
+        backbone: Node = {"type": "TimmBackbone", "name": self.backbone, "strides": own}
+        if self.backbone.partition(".")[0] in FROZEN_AS_PUBLISHED if self.freeze is None else self.freeze:
+            backbone["freeze"] = True
+        merge = self.upsampler == "carafe" if self.merge_coarse is None else self.merge_coarse
+        if merge or self.upsampler != "nearest":
+            neck |= {"type": "Pyramid", "upsampler": self.upsampler, "merge_coarse": merge}
         return {
-            "backbone": {"type": "TimmBackbone", "name": self.backbone, "strides": own},
+            "backbone": backbone,
             "neck": {
                 "type": "mmdet.FPN",
                 "in_channels": Backbone.channels(self.backbone, own),

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import PositiveFloat
 
-from raydet.detectors.architecture import Architecture
-from raydet.detectors.mmrotate.parts import Node, PyramidModel, assigner, box_coder, smooth_l1, unsuppressed
+from raydet.detectors.architecture import Architecture, Node
+from raydet.detectors.mmrotate.parts import PyramidModel, assigner, box_coder, smooth_l1, unsuppressed
 
 
 class S2ANet(PyramidModel):

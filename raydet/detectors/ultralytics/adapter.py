@@ -1,85 +1,156 @@
 """Runs an Ultralytics network as a `Detector`, with the library's losses but none of its loaders."""
 
+import re
+from abc import abstractmethod
 from collections.abc import Sequence
 from copy import deepcopy
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raydet.boxes import Detections, Floats, to_xyxy
+from raydet.detectors.architecture import Node
+from raydet.detectors.checkpoint import read_checkpoint
 from raydet.detectors.protocol import CANDIDATES, Detector
-from raydet.detectors.ultralytics.library import DEFAULT_CFG, FOLDER, tasks
-from raydet.errors import UserError
+from raydet.detectors.transfer import transfer
+from raydet.detectors.ultralytics import allowed
+from raydet.detectors.ultralytics.changes import BoxLoss, change_layers
+from raydet.detectors.ultralytics.library import DEFAULT_CFG, tasks
+from raydet.detectors.ultralytics.published import fetch, network_in, state_of
+from raydet.nn.slide_loss import EMASlideLoss
 
-RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
+CLASS_LAYERS = re.compile(r"cv3\.\d\.2\.|score_head|class_embed")
 
-# Ultralytics calls any layer name that it is given and evaluates the `activation` key, and a bundle may come
-# from anywhere.
-ALLOWED_LAYERS = frozenset({"C2f", "Concat", "Conv", "Detect", "OBB", "SPPF", "nn.Upsample"})
-ALLOWED_KEYS = frozenset({"backbone", "head", "nc", "published_as", "scale", "scales"})
+
+def build(network: Node) -> Detector:
+    allowed.check(network)
+    return Transformer(network) if network["head"][-1][2] == "RTDETRDecoder" else Yolo(network)
 
 
 class Adapter(Detector):
+    def __init__(self, declared: Node, network: nn.Module) -> None:
+        super().__init__()
+        self.declared = declared
+        self.network: Any = network
+        self.oriented = declared["head"][-1][2].startswith("OBB")
+
+    @abstractmethod
+    def _decode(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, N, 5) boxes and their (B, N, classes) scores."""
+
+    def initialise(self, pretrained: bool | Path) -> bool:
+        if pretrained is True and "published_as" in self.declared:
+            pretrained = fetch(self.declared["published_as"])
+        if isinstance(pretrained, Path):
+            transfer(
+                self, state_of(network_in(read_checkpoint(pretrained), pretrained), "network."), pretrained
+            )
+        return isinstance(pretrained, Path)
+
+    def class_rows(self) -> dict[str, Tensor]:
+        return {
+            name: torch.arange(len(p)) for name, p in self.named_parameters() if CLASS_LAYERS.search(name)
+        }
+
+    def predict(self, images: Tensor) -> list[Detections]:
+        classes, found = self.declared["nc"], []
+        for boxes, scores in zip(*self._decode(images), strict=True):
+            best, index = scores.flatten().topk(min(CANDIDATES, scores.numel()))
+            found.append(Detections.of(boxes[index // classes].cpu(), (index % classes).cpu(), best.cpu()))
+        return found
+
+    def evidence(self, images: Tensor) -> tuple[Sequence[Tensor], Tensor]:
+        maps: list[Tensor] = []
+        with self.network.model[-1].register_forward_pre_hook(lambda _, inputs: maps.extend(inputs[0])):
+            return maps, self._decode(images)[1]
+
+    def _batch(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
+        objects = Detections.concatenate(targets)
+        boxes = _oriented(objects.boxes) if self.oriented else _upright(objects.boxes)
+        boxes[:, :4] /= np.tile(images.shape[:1:-1], 2)
+        return {
+            "img": images,
+            "batch_idx": images.new_tensor(np.repeat(range(len(targets)), [len(one) for one in targets])),
+            "cls": images.new_tensor(objects.labels),
+            "bboxes": images.new_tensor(boxes),
+        }
+
+
+class Yolo(Adapter):
+    """`built_for` is the class count that sets the width of the class branch, if that is not `nc`."""
+
     optimizer_defaults: ClassVar = {
         "adamw": {"lr": 1e-3, "weight_decay": 0.01, "clip_norm": 10},
         "sgd": {"lr": 0.01, "weight_decay": 5e-4, "clip_norm": 10},
     }
+    progress: Tensor
 
-    def __init__(self, network: dict[str, Any]) -> None:
-        super().__init__()
-        layers = {str(layer[2]) for layer in network["backbone"] + network["head"]}
-        if unknown := (layers - ALLOWED_LAYERS) | (network.keys() - ALLOWED_KEYS):
-            raise UserError(f"{min(unknown)!r} is not a part that raydet builds")
-        self.oriented = "OBB" in layers
-        self.network = (tasks.OBBModel if self.oriented else tasks.DetectionModel)(
-            deepcopy(network), verbose=False
-        )
+    def __init__(self, network: Node) -> None:
+        kind = tasks.OBBModel if network["head"][-1][2].startswith("OBB") else tasks.DetectionModel
+        super().__init__(network, kind(deepcopy(network), nc=network.get("built_for"), verbose=False))
+        change_layers(self.network, network)
         self.network.args = DEFAULT_CFG  # the losses' weights
         self.network.model[-1].dynamic = True  # cached anchors would not follow the model to another device
         self.criterion: Any = None
-
-    def initialise(self, pretrained: bool) -> None:
-        if not pretrained:
-            return
-        file = FOLDER / f"{self.network.yaml['published_as']}.pt"
-        if not file.exists():
-            try:
-                FOLDER.mkdir(parents=True, exist_ok=True)
-                torch.hub.download_url_to_file(f"{RELEASE}/{file.name}", str(file))
-            except OSError as error:
-                raise UserError(f"cannot fetch {RELEASE}/{file.name} to {FOLDER} ({error})") from error
-        self.network.load(tasks.load_checkpoint(file)[0], verbose=False)
+        self.slide = EMASlideLoss() if network.get("slide_loss") else None
+        self.two_heads = hasattr(self.network.model[-1], "one2one_cv2")
+        if self.two_heads:
+            self.register_buffer("progress", torch.tensor(0.0))
 
     def dense_parts(self) -> list[nn.Module]:
         return [self.network]
 
     def forward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
-        self.criterion = self.criterion or self.network.init_criterion()  # it keeps the device it first sees
-        objects = Detections.concatenate(targets)
-        boxes = _oriented(objects.boxes) if self.oriented else _upright(objects.boxes)
-        boxes[:, :4] /= np.tile(images.shape[:1:-1], 2)
-        batch = {
-            "batch_idx": images.new_tensor(np.repeat(range(len(targets)), [len(one) for one in targets])),
-            "cls": images.new_tensor(objects.labels),
-            "bboxes": images.new_tensor(boxes),
-        }
-        losses, named = self.criterion(self.network(images), batch)
+        self.criterion = self.criterion or self._criterion()  # it keeps the device it first sees
+        if self.two_heads:  # the loss moves its weight from one head to the other as training goes on
+            self.criterion.updates = float(self.progress) * (DEFAULT_CFG.epochs - 1) - 1
+            self.criterion.update()
+        losses, named = self.criterion(self.network(images), self._batch(images, targets))
         return {
             name.removesuffix("_loss"): loss / len(images) for name, loss in zip(named, losses, strict=True)
         }
 
-    def predict(self, images: Tensor) -> list[Detections]:
-        classes, found = self.network.yaml["nc"], []
-        for rows in self.network(images)[0].mT:  # each row: cx, cy, w, h, a score for each class, any angle
-            scores = rows[:, 4 : 4 + classes].flatten()
-            scores, index = scores.topk(min(CANDIDATES, len(scores)))
-            rows = rows[index // classes]
-            angle = rows[:, -1:] if self.oriented else torch.zeros_like(rows[:, :1])
-            boxes = torch.cat([rows[:, :4], angle], dim=1)
-            found.append(Detections.of(boxes.cpu(), (index % classes).cpu(), scores.cpu()))
-        return found
+    def after_epoch(self, epoch: int, epochs: int) -> None:
+        if self.two_heads:
+            self.progress.fill_(epoch / max(epochs - 1, 1))
+
+    def _criterion(self) -> Any:
+        criterion = self.network.init_criterion()
+        if self.slide:
+            criterion.bce = self.slide
+        if self.slide or "shape_iou" in self.declared:
+            criterion.bbox_loss = BoxLoss(criterion.bbox_loss, self.declared.get("shape_iou"), self.slide)
+        return criterion
+
+    def _decode(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        rows = self.network(images)[0].mT  # each: cx, cy, w, h, a score for each class, any angle
+        angles = rows[..., -1:] if self.oriented else torch.zeros_like(rows[..., :1])
+        return torch.cat([rows[..., :4], angles], dim=2), rows[..., 4 : 4 + self.declared["nc"]]
+
+
+class Transformer(Adapter):
+    optimizer_defaults: ClassVar = {
+        "adamw": {"lr": 1e-4, "weight_decay": 1e-4, "clip_norm": 10},
+        "sgd": {"lr": 0.01, "weight_decay": 5e-4, "clip_norm": 10},
+    }
+
+    def __init__(self, network: Node) -> None:
+        super().__init__(network, tasks.RTDETRDetectionModel(deepcopy(network), verbose=False))
+        self.network.nc = network["nc"]
+
+    def dense_parts(self) -> list[nn.Module]:
+        return list(self.network.model[:-1])  # the decoder refines boxes in every layer
+
+    def forward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
+        return {"matching": self.network.loss(self._batch(images, targets))[0]}
+
+    def _decode(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        boxes, logits, *_ = self.network(images)[1]
+        return F.pad(boxes[0] * boxes.new_tensor(images.shape[:1:-1]).repeat(2), (0, 1)), logits[0].sigmoid()
 
 
 def _oriented(boxes: Floats) -> Floats:

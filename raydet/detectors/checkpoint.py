@@ -1,0 +1,71 @@
+"""Other programs' checkpoints, read as data. No class or function that a file names is ever called."""
+
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from raydet.errors import UserError
+
+State = dict[str, Tensor]
+
+
+class Inert:
+    """Stands in for any object in a pickle, and keeps only its attributes."""
+
+    def __init__(self, *_: object) -> None:
+        self.attributes: Any = {}
+
+    def __setstate__(self, attributes: Any) -> None:
+        self.attributes = attributes
+
+
+def read_checkpoint(file: Path) -> dict[str, Any]:
+    """A safetensors or `torch.save` file, as tensors, plain containers and `Inert` objects."""
+    try:
+        if file.suffix == ".safetensors":
+            return load_file(file)
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(file) if zipfile.is_zipfile(file) else []
+        stand_ins: Any = [(dict if name.endswith(".ConfigDict") else Inert, name) for name in names]
+        with torch.serialization.safe_globals(stand_ins):
+            content = torch.load(file, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise UserError(f"{file}: {error.strerror or 'cannot be read'}. Check the path.") from error
+    except (pickle.PickleError, SafetensorError, EOFError, LookupError, RuntimeError, ValueError) as error:
+        raise UserError(
+            f"{file}: damaged, not a checkpoint, or not readable without running code from it. "
+            "Give the file that training saved."
+        ) from error
+    if not isinstance(content, dict):
+        raise UserError(f"{file}: holds no named weights. Give the file that training saved.")
+    return content
+
+
+def tensors_in(checkpoint: dict[str, Any], prefixes: tuple[str, ...] = ("module.",)) -> State:
+    """The weights of a checkpoint or a bare state dict, without the `prefixes` that wrappers add."""
+    nested = (checkpoint[key] for key in ("state_dict", "model") if isinstance(checkpoint.get(key), dict))
+    state = {key: value for key, value in next(nested, checkpoint).items() if isinstance(value, Tensor)}
+    for prefix in prefixes:
+        state = {str(key).removeprefix(prefix): value for key, value in state.items()}
+    return state
+
+
+def load_all(module: torch.nn.Module, state: State, file: Path, fix: str, extras: bool = False) -> None:
+    """Fill every weight of `module` from `state`, which may hold more only if `extras` allows."""
+    wanted = {key: value for key, value in module.state_dict().items() if "num_batches_tracked" not in key}
+    faults = [f"lacks {key}" for key in wanted if key not in state]
+    faults += [
+        f"has {key} as {list(state[key].shape)}, not {list(value.shape)}"
+        for key, value in wanted.items()
+        if state.get(key, value).shape != value.shape
+    ]
+    if not extras:
+        faults += [f"has an extra {key}" for key in sorted(state.keys() - module.state_dict().keys())]
+    if faults:
+        raise UserError(f"{file}: does not fit the network: it {faults[0]} ({len(faults)} in all). {fix}")
+    module.load_state_dict(state, strict=False)

@@ -1,0 +1,34 @@
+"""Imports MMRotate on raydet's operators. Everything in `raydet.detectors` takes the library from here."""
+
+import warnings
+
+from raydet.ops.mmcv import install
+
+install()
+
+from mmcv.cnn import ConvModule  # noqa: E402
+from mmdet.models.dense_heads.base_dense_head import BaseDenseHead  # noqa: E402
+from mmdet.models.roi_heads import BBoxHead, StandardRoIHead  # noqa: E402
+from mmdet.structures import DetDataSample  # noqa: E402
+from mmdet.structures.bbox import get_box_tensor  # noqa: E402
+from mmrotate.models import GVBBoxHead  # noqa: E402
+from mmrotate.registry import DATASETS, MODELS  # noqa: E402
+from mmrotate.structures import QuadriBoxes, RotatedBoxes  # noqa: E402
+
+warnings.filterwarnings("ignore", module=r"(mm(cv|det|engine|rotate)|e2cnn)\.")
+warnings.filterwarnings("ignore", message="torch.meshgrid")
+
+BOX_HEADS = (BBoxHead, GVBBoxHead)
+
+__all__ = [
+    "BOX_HEADS",
+    "DATASETS",
+    "MODELS",
+    "BaseDenseHead",
+    "ConvModule",
+    "DetDataSample",
+    "QuadriBoxes",
+    "RotatedBoxes",
+    "StandardRoIHead",
+    "get_box_tensor",
+]

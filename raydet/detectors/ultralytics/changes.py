@@ -1,0 +1,60 @@
+"""Changes to a built YOLO network that its layer list cannot express."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from raydet.detectors.architecture import Node
+from raydet.detectors.ultralytics.library import tasks
+from raydet.nn.dynamic_ghost import DynamicGhost
+from raydet.nn.dysample import DySample
+from raydet.nn.shape_iou import shape_iou_loss
+from raydet.nn.slide_loss import EMASlideLoss
+from raydet.ops.iou import differentiable_iou
+
+
+def change_layers(model: Any, network: Node) -> None:
+    layers = model.model
+    for index, layer in enumerate(layers):
+        if "dlcm" in network and type(layer) is tasks.C2f:
+            layer.m = nn.ModuleList(DynamicGhost(layer.c, **network["dlcm"]) for _ in layer.m)
+        if "dysample" in network and isinstance(layer, nn.Upsample):
+            layers[index] = DySample(layers[index - 1].cv2.conv.out_channels, **network["dysample"])
+            layers[index].i, layers[index].f = layer.i, layer.f
+    if layers[-1].nc != network["nc"]:
+        _set_classes(model, network["nc"])
+    tasks.initialize_weights(model)  # gives the new norm layers the others' settings
+
+
+def _set_classes(model: Any, count: int) -> None:
+    head = model.model[-1]
+    for branch in [*head.cv3, *getattr(head, "one2one_cv3", ())]:
+        branch[-1] = nn.Conv2d(branch[-1].in_channels, count, 1)
+    head.nc, head.no = count, head.no - head.nc + count
+    head.bias_init()
+
+
+class BoxLoss(nn.Module):
+    """The library's box loss, with Shape-IoU as its overlap term, or reporting IoUs to `slide`, or both."""
+
+    def __init__(self, stock: nn.Module, shape_iou: Node | None, slide: EMASlideLoss | None) -> None:
+        super().__init__()
+        self.stock, self.shape_iou, self.slide = stock, shape_iou, slide
+
+    def forward(self, *arguments: Tensor) -> tuple[Tensor, Tensor]:
+        overlap, distribution = self.stock(*arguments)
+        _, boxes, _, targets, scores, total, foreground, *_ = arguments
+        boxes, targets = _centred(boxes[foreground]), _centred(targets[foreground])
+        if self.slide:
+            self.slide.note(differentiable_iou(boxes.detach(), targets))
+        if self.shape_iou:
+            overlap = shape_iou_loss(boxes, targets, **self.shape_iou) @ scores[foreground].sum(dim=1) / total
+        return overlap, distribution
+
+
+def _centred(boxes: Tensor) -> Tensor:
+    """The upright loss has boxes as two corners, and the oriented one as centre, sides and angle."""
+    if boxes.shape[1] == 5:
+        return boxes
+    return torch.cat([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], dim=1)

@@ -1,0 +1,29 @@
+"""A member of an existing bundle, as the start of another. Finding one needs no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from raydet.errors import UserError
+from raydet.inference.manifest import MemberSpec, read_manifest, weights_file
+
+
+@dataclass(frozen=True)
+class Trained:
+    spec: MemberSpec
+    weights: Path
+    classes: list[str | None]  # the name of each of the network's classes; None where the bundle drops it
+
+
+def find_trained(path: Path) -> Trained | None:
+    """The member at `path`: a bundle of one, or BUNDLE/NAME.safetensors. None for any other file."""
+    if path.is_file() and not (path.suffix == ".safetensors" and path.with_name("manifest.json").is_file()):
+        return None
+    bundle = path if path.is_dir() else path.parent
+    manifest = read_manifest(bundle)
+    files = {name: weights_file(bundle, name) for name in manifest.members}
+    names = [name for name, file in files.items() if path in (bundle, file)]
+    if len(names) != 1:
+        raise UserError(f"{path}: not a single member. Give one of {', '.join(map(str, files.values()))}.")
+    spec, classes = manifest.members[names[0]].spec, manifest.fusion.classes
+    labels = spec.labels or range(len(classes))
+    return Trained(spec, files[names[0]], [None if label is None else classes[label] for label in labels])
