@@ -11,7 +11,7 @@ from mmdet.models.dense_heads.base_dense_head import BaseDenseHead  # noqa: E402
 from mmdet.models.roi_heads import BBoxHead, StandardRoIHead  # noqa: E402
 from mmdet.structures import DetDataSample  # noqa: E402
 from mmdet.structures.bbox import get_box_tensor  # noqa: E402
-from mmrotate.models import GVBBoxHead  # noqa: E402
+from mmrotate.models.roi_heads.bbox_heads import GVBBoxHead  # noqa: E402
 from mmrotate.registry import DATASETS, MODELS  # noqa: E402
 from mmrotate.structures import QuadriBoxes, RotatedBoxes  # noqa: E402
 
