@@ -21,6 +21,7 @@ class Sample:
     path: Path | None = None  # absolute; None where the labels came without images
     size: tuple[int, int] | None = None  # width and height, where the labels give them
     split: str | None = None  # "train", "val" or "test"
+    group: str | None = None  # images that are alike, such as those of one flight or site
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Dataset:
         """The splits that have images."""
         present = {sample.split for sample in self.samples}
         return tuple(name for name in SPLITS if name in present)
+
+    @property
+    def truth(self) -> list[Detections]:
+        return [sample.objects for sample in self.samples]
 
     def split(self, name: str) -> Self:
         return replace(self, samples=tuple(sample for sample in self.samples if sample.split == name))

@@ -13,6 +13,7 @@ from raydet.data.classes import changed, check_changes, label_map, relabel
 from raydet.data.dataset import Dataset
 from raydet.data.faults import listing
 from raydet.data.formats import csv, voc
+from raydet.data.groups import with_groups
 from raydet.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ def read_dataset(path: Path, *, rename: Mapping[str, str] = {}, ignore: Collecti
     if not dataset.samples:
         raise UserError(f"{path}: names no image. Add a row for each box.")
     check_changes(path, dataset.classes, rename, ignore)
-    dataset = change_classes(dataset, rename, ignore)
+    dataset = with_groups(change_classes(dataset, rename, ignore), path)
     if dataset.splits and (left := [sample.name for sample in dataset.samples if sample.split is None]):
         log.warning("%s: these images are in no split: %s.", path, listing(left, 5))
     if flat := [sample.name for sample in dataset.samples if not sample.objects.boxes[:, 3].all()]:

@@ -11,6 +11,7 @@ from raydet.data.classes import check_changes
 from raydet.data.dataset import SPLIT_NAMES, Dataset, Predictions
 from raydet.data.faults import listing
 from raydet.data.labels import change_classes, read_dataset
+from raydet.data.legend import Legend
 from raydet.data.predictions import align, load_predictions, rename_classes
 from raydet.errors import UserError
 
@@ -25,11 +26,17 @@ class Paired:
 
     @classmethod
     def read(
-        cls, labels: Path, members: Mapping[str, Path], rename: Mapping[str, str], ignore: Collection[str]
+        cls,
+        labels: Path,
+        members: Mapping[str, Path],
+        rename: Mapping[str, str],
+        ignore: Collection[str],
+        legend: Legend | None = None,
     ) -> Self:
         """`rename` and `ignore` apply to the labels and the predictions alike."""
         dataset = read_dataset(labels)
-        saved = {name: load_predictions(path) for name, path in members.items()}
+        legend = replace(legend or Legend(), samples=dataset.samples)
+        saved = {name: load_predictions(path, legend) for name, path in members.items()}
         check_changes(
             labels, set(dataset.classes).union(*(one.classes for one in saved.values())), rename, ignore
         )
@@ -46,6 +53,13 @@ class Paired:
         """The splits in which some member names an image. None stands for the images in no split."""
         named = set().union(*self.members.values())
         return list(dict.fromkeys(sample.split for sample in self.dataset.samples if sample.name in named))
+
+    def covers(self, split: str) -> bool:
+        """Whether the split has objects, and every member names some of its images."""
+        samples = self.dataset.split(split).samples
+        return not all(sample.objects.difficult.all() for sample in samples) and all(
+            any(sample.name in images for sample in samples) for images in self.members.values()
+        )
 
     def select(self, splits: Sequence[str | None]) -> tuple[Dataset, dict[str, list[Detections]]]:
         """The images of `splits`, or all if it is empty, and each member's boxes for them."""

@@ -9,8 +9,9 @@ from raydet.boxes import Detections
 from raydet.data.classes import changed, label_map, relabel
 from raydet.data.dataset import Dataset, Predictions
 from raydet.data.faults import Faults, listing
-from raydet.data.formats import csv, voc_results
+from raydet.data.formats import class_results, coco_results, csv, yolo_results
 from raydet.data.formats.csv import write_predictions
+from raydet.data.legend import Legend
 from raydet.data.names import ImageIndex
 from raydet.errors import UserError
 
@@ -26,12 +27,18 @@ __all__ = [
 log = logging.getLogger(__name__)
 
 
-def load_predictions(path: Path) -> Predictions:
-    """Read a CSV file, a VOC result file, or a folder of those result files, with no labels at hand."""
+def load_predictions(path: Path, legend: Legend | None = None) -> Predictions:
+    """Read raydet's CSV, COCO results, or VOC, DOTA or YOLO text: one such file, or their folder."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder. Check the path.")
-    reader = voc_results if path.is_dir() or path.suffix.lower() == ".txt" else csv
-    predictions = reader.read_predictions(path)
+    if path.is_file() and path.suffix.lower() == ".json":
+        predictions = coco_results.read_predictions(path, legend or Legend())
+    elif path.is_file() and path.suffix.lower() != ".txt":
+        predictions = csv.read_predictions(path)
+    elif class_results.recognises(path):
+        predictions = class_results.read_predictions(path)
+    else:
+        predictions = yolo_results.read_predictions(path, legend or Legend())
     if not predictions.classes:
         log.warning("%s: holds no boxes.", path)
     return predictions
@@ -40,7 +47,7 @@ def load_predictions(path: Path) -> Predictions:
 def read_predictions(path: Path, dataset: Dataset) -> list[Detections]:
     """The boxes for each of `dataset.samples`. An image or a class that it lacks is an error."""
     names = [sample.name for sample in dataset.samples]
-    found = align(load_predictions(path), names, dataset.classes)
+    found = align(load_predictions(path, Legend(samples=dataset.samples)), names, dataset.classes)
     boxes = [found.get(name, Detections.of()) for name in names]
     return boxes if dataset.oriented else [image.upright() for image in boxes]
 
