@@ -128,9 +128,22 @@ class MemberConfig(Section):
 
 
 class EnsembleConfig(Section):
-    method: Literal["soft-nms"] = "soft-nms"
-    calibrator: Literal["none", "linear"] = "linear"
-    iou: Annotated[float, Field(gt=0, le=1)] = 0.3  # Soft-NMS lowers the scores of boxes this close
+    """What is `auto` or None is chosen by cross-validation inside val. docs/ensembles.md has the rules."""
+
+    method: Literal["auto", "paper", "nms", "soft-nms", "gaussian-nms", "voting", "wbf", "learned"] = "auto"
+    calibrator: Literal["auto", "none", "linear", "isotonic", "platt"] = "auto"
+    per_class: bool | None = None  # a calibrator for each class of each member
+    fused_calibrator: Literal["auto", "none", "linear", "isotonic", "platt"] | None = None
+    iou: Annotated[float, Field(gt=0, le=1)] | None = None  # from which two boxes are of one object
+    weights: dict[str, PositiveFloat] = {}  # by member; only their ratios matter
+    false_alarms: NonNegativeFloat | None = None  # per image, over all classes; None takes the best F1
+    latency_ms: PositiveFloat | None = None  # for one image through all members, one after another
+
+    @model_validator(mode="after")
+    def _the_paper_is_fixed(self) -> Self:
+        if self.method == "paper" and self.calibrator not in ("auto", "linear"):
+            raise ValueError("the paper's calibrator is linear; use the method soft-nms with another")
+        return self
 
 
 class ReplicaConfig(Section):

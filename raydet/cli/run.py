@@ -76,6 +76,7 @@ def _print_run(scores: dict[str, "SplitScores"], out: Path) -> None:
     for split, found in scores.items():
         note = " (checkpoints and fusion were chosen here)" if split == "val" else ""
         print_scores({**found.members, "ensemble": found.ensemble}, f"{split}{note}")
-    print(f"\nScores    {out / 'metrics.json'}")
+    print(f"\nReport    {out / 'report.html'}")
+    print(f"Scores    {out / 'metrics.json'}")
     print(f"Curves    tensorboard --logdir {shlex.quote(str(out / 'members'))}")
     print(f"Serve it  raydet serve {shlex.quote(str(out / 'bundle'))}")

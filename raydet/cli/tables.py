@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from raydet.ensemble import Fusion
     from raydet.metrics import Scores
 
 
@@ -36,6 +37,12 @@ def print_classes(scores: "Scores", title: str) -> None:
             for name, s in scores.per_class.items()
         },
     )
+
+
+def print_choice(fusion: "Fusion") -> None:
+    print(f"Ensemble  {' + '.join(fusion.members)}: {fusion.recipe}")
+    for name, why in fusion.selection.left_out.items():
+        print(f"Left out  {name}: {why}")
 
 
 def _print(

@@ -1,20 +1,24 @@
-"""A fitted ensemble: a calibrator per member, a way to merge their boxes, and a threshold per class."""
+"""A fitted ensemble: a calibration per member, a way to merge their boxes, and a threshold per class."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from raydet.boxes import Detections
-from raydet.config import EnsembleConfig, Section
-from raydet.data.dataset import Dataset
+from raydet.config import Section
 from raydet.data.faults import listing
-from raydet.ensemble.calibrators import CALIBRATORS, Calibrator
+from raydet.ensemble.calibrators import Calibration
+from raydet.ensemble.learned import Learned
+from raydet.ensemble.pool import Pool
+from raydet.ensemble.recipe import Recipe, Selection
 from raydet.ensemble.soft_nms import SoftNms
+from raydet.ensemble.wbf import Wbf
 from raydet.errors import UserError
-from raydet.metrics import best_thresholds, match
+from raydet.metrics.calibration import MIN_SCORE
+from raydet.metrics.stack import Stack
 
 
 class Fusion(Section):
@@ -23,36 +27,58 @@ class Fusion(Section):
     format_version: Literal[1] = 1
     classes: tuple[str, ...]
     oriented: bool
-    members: dict[str, Calibrator] = Field(min_length=1)
-    method: SoftNms
+    members: dict[str, Calibration] = Field(min_length=1)
+    weights: dict[str, PositiveFloat] = Field(default_factory=dict)
+    method: Annotated[SoftNms | Wbf | Learned, Field(discriminator="kind")]
+    fused: Calibration = Calibration()
     thresholds: dict[str, float]
+    selection: Selection = Selection()
 
     @model_validator(mode="after")
-    def _a_threshold_per_class(self) -> Self:
+    def _parts_fit(self) -> Self:
         if sorted(self.thresholds) != sorted(self.classes):
             raise ValueError("thresholds must name each of the classes once")
+        if isinstance(self.method, Learned) and len(self.method.trust) != len(self.members):
+            raise ValueError("the method was fitted for other members")
         return self
 
+    @property
+    def recipe(self) -> Recipe:
+        if self.selection.recipe is None:
+            raise ValueError("This fusion was written, not fitted, so it has no recipe.")
+        return self.selection.recipe
+
     def check_members(self, names: Collection[str]) -> None:
-        if set(names) != set(self.members):
+        """Members that the selection left out may be given too. They are not used."""
+        if set(names) - set(self.selection.left_out) != set(self.members):
             raise UserError(
                 f"The fusion's members are {listing(self.members)}, not {listing(names)}. Give those."
             )
 
     def apply(self, found: Mapping[str, Detections]) -> Detections:
         """Fuse one image's raw boxes from each member. Best first, with scores down to 0.001."""
-        self.check_members(found)
-        calibrated = [
-            replace(found[name], scores=calibrator(found[name].scores))
-            for name, calibrator in self.members.items()
-        ]
-        return self.method(calibrated if self.oriented else [boxes.upright() for boxes in calibrated])
+        return self.apply_all({name: [boxes] for name, boxes in found.items()})[0]
 
     def apply_all(self, found: Mapping[str, Sequence[Detections]]) -> list[Detections]:
         """`apply` for each of several images."""
-        return [
-            self.apply(dict(zip(found, image, strict=True))) for image in zip(*found.values(), strict=True)
-        ]
+        self.check_members(found)
+        stacks = {name: stacked(found[name], self.oriented) for name in self.members}
+        return self.recalibrate(self.method(self.pool(stacks))).split()
+
+    def pool(self, found: Mapping[str, Stack]) -> Pool:
+        """The members' raw boxes, calibrated and ready to merge."""
+        names = sorted(self.members)
+        return Pool.of(
+            [found[name].scored(self.members[name](found[name].boxes, self.classes)) for name in names],
+            [self.weights.get(name, 1) for name in names],
+        )
+
+    def recalibrate(self, merged: Stack) -> Stack:
+        """Calibrated scores start at 0.001, so that calibration drops no box and leaves AP as it is."""
+        scores = self.fused(merged.boxes, self.classes)
+        if self.fused.shared.kind != "none":
+            scores = MIN_SCORE + (1 - MIN_SCORE) * scores
+        return merged.scored(scores)[scores >= MIN_SCORE]
 
     def operating(self, found: Detections, min_score: float | None = None) -> Detections:
         """The fused boxes that reach their class's threshold, or `min_score` if it is given."""
@@ -60,19 +86,6 @@ class Fusion(Section):
         return found[found.scores >= (thresholds[found.labels] if min_score is None else min_score)]
 
 
-def fit_fusion(dataset: Dataset, found: Mapping[str, Sequence[Detections]], config: EnsembleConfig) -> Fusion:
-    """Fit on each member's boxes for `dataset.samples`, which no member should have been trained on."""
-    truth = [sample.objects for sample in dataset.samples]
-    members = {}
-    for name in sorted(found):
-        boxes = found[name] if dataset.oriented else [image.upright() for image in found[name]]
-        members[name] = CALIBRATORS[config.calibrator].fit(*match(truth, boxes).targets(), name)
-    fusion = Fusion(
-        classes=dataset.classes,
-        oriented=dataset.oriented,
-        members=members,
-        method=SoftNms(iou=config.iou),
-        thresholds=dict.fromkeys(dataset.classes, 0.0),
-    )
-    thresholds = best_thresholds(truth, fusion.apply_all(found), dataset.classes)
-    return fusion.model_copy(update={"thresholds": thresholds})
+def stacked(found: Sequence[Detections], oriented: bool) -> Stack:
+    stack = Stack.of(found)
+    return stack if oriented else replace(stack, boxes=stack.boxes.upright())

@@ -1,20 +1,38 @@
 """Fitting and applying a fusion on saved predictions: `raydet fuse`."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from raydet.boxes import Detections
 from raydet.config import EnsembleConfig
+from raydet.data.dataset import Dataset
+from raydet.data.legend import Legend
 from raydet.data.paired import Paired
 from raydet.data.predictions import align, all_images, load_predictions, rename_classes, write_predictions
-from raydet.ensemble.fusion import Fusion, fit_fusion
+from raydet.ensemble.fit import Found, cross_validated, fit_fusion
+from raydet.ensemble.fusion import Fusion
 from raydet.errors import UserError, describe
 from raydet.files import protect, read_text, write_text
 from raydet.metrics import Scores, evaluate
 
 ENSEMBLE = "ensemble"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    fusion: Fusion
+    val: tuple[Dataset, Found]  # what it was fitted on
+    test: tuple[Dataset, Found] | None  # the labels' test split, if all members predict it
+
+    def scores(self) -> dict[str, Scores]:
+        """Of each member, then of "ensemble" by cross-validation, on the images that it was fitted on."""
+        dataset, found = self.val
+        scores = {name: evaluate(dataset.truth, boxes, dataset.classes) for name, boxes in found.items()}
+        fused = cross_validated(dataset, found, self.fusion)
+        return scores | {ENSEMBLE: evaluate(dataset.truth, fused, dataset.classes, self.fusion.thresholds)}
 
 
 def fit_files(
@@ -26,21 +44,19 @@ def fit_files(
     split: str | None = None,
     rename: Mapping[str, str] = {},
     ignore: Collection[str] = (),
-) -> dict[str, Scores]:
-    """Fit a fusion on `split` and write it to `out`. Labels that have splits default to val.
-
-    Returns the scores of each member, then of "ensemble", on the images that it was fitted on.
-    """
+    legend: Legend | None = None,
+    latency_ms: Mapping[str, float] = {},
+) -> Fitted:
+    """Fit a fusion on `split` and write it to `out`. Labels that have splits default to val."""
     if ENSEMBLE in members:
         raise UserError(f"{members[ENSEMBLE]}: the name {ENSEMBLE!r} is kept for the result. Choose another.")
-    protect([labels, *members.values()], out)
-    paired = Paired.read(labels, members, rename, ignore)
+    protect([labels, *members.values(), *_files(legend)], out)
+    paired = Paired.read(labels, members, rename, ignore, legend)
     dataset, found = paired.select([split or "val"] if split or paired.dataset.splits else [])
-    fusion = fit_fusion(dataset, found, config)
+    fusion = fit_fusion(dataset, found, config, latency_ms)
     write_text(out, fusion.model_dump_json(indent=2) + "\n")
-    truth = [sample.objects for sample in dataset.samples]
-    found[ENSEMBLE] = fusion.apply_all(found)
-    return {name: evaluate(truth, boxes, dataset.classes) for name, boxes in found.items()}
+    unseen = "test" not in dataset.splits and paired.covers("test")
+    return Fitted(fusion, (dataset, found), paired.select(["test"]) if unseen else None)
 
 
 def apply_files(
@@ -50,19 +66,20 @@ def apply_files(
     *,
     rename: Mapping[str, str] = {},
     ignore: Collection[str] = (),
+    legend: Legend | None = None,
 ) -> int:
     """Fuse the members' saved predictions into the CSV file `out`. Returns the number of images."""
-    protect([fusion_file, *members.values()], out)
+    protect([fusion_file, *members.values(), *_files(legend)], out)
     fusion = read_fusion(fusion_file)
     fusion.check_members(members)
     saved = {
-        name: rename_classes(load_predictions(path), fusion.classes, rename, ignore)
+        name: rename_classes(load_predictions(path, legend), fusion.classes, rename, ignore)
         for name, path in sorted(members.items())
     }
     images, empty = all_images(saved.values()), Detections.of()
     found = {name: align(one, images, fusion.classes) for name, one in saved.items()}
-    fused = (
-        fusion.apply({name: boxes.get(image, empty) for name, boxes in found.items()}) for image in images
+    fused = fusion.apply_all(
+        {name: [boxes.get(image, empty) for image in images] for name, boxes in found.items()}
     )
     write_predictions(out, fusion.classes, zip(images, fused, strict=True))
     return len(images)
@@ -76,3 +93,7 @@ def read_fusion(path: Path) -> Fusion:
             f"{path}: not a fusion file that this raydet reads. Make one with `raydet fuse fit`.\n"
             + describe(error)
         ) from error
+
+
+def _files(legend: Legend | None) -> list[Path]:
+    return [legend.names] if legend and legend.names else []

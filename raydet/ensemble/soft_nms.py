@@ -1,53 +1,78 @@
-"""Linear Soft-NMS (Bodla et al., ICCV 2017) on rotated boxes."""
+"""NMS and Soft-NMS (Bodla et al., ICCV 2017) on rotated boxes, with score voting (Oksuz et al., MoCaE)."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from raydet.boxes import Detections, Floats
-from raydet.boxes.overlap import frames, kernel, pair_iou
+from raydet.boxes import Floats, Ints
+from raydet.boxes.overlap import kernel, pair_iou
 from raydet.config import Section
+from raydet.ensemble.pool import Pool, add_box
 from raydet.metrics.calibration import MIN_SCORE
+from raydet.metrics.stack import Stack
+
+HARD, LINEAR, GAUSSIAN = range(3)
+SIGMA = 0.5
+VOTING_SIGMA = 0.04
 
 
 class SoftNms(Section):
-    """Per class, the best box left multiplies by 1 - IoU the scores of those that overlap it by `iou`."""
+    """Per class, the best box left lowers the scores of those that overlap it by `iou` or more.
+
+    It multiplies them by 1 - IoU (linear) or exp(-IoU^2 / 0.5) (gaussian). Hard NMS drops those above `iou`.
+    """
 
     kind: Literal["soft-nms"] = "soft-nms"
-    iou: float = Field(0.3, gt=0, le=1)
+    decay: Literal["hard", "linear", "gaussian"] = "linear"
+    iou: float = Field(0.3, ge=0, le=1)
+    voting: bool = False  # each kept box becomes the mean of those around it
 
-    def __call__(self, members: Sequence[Detections]) -> Detections:
-        """One image's boxes from all members, with their decayed scores, best first."""
-        found = Detections.concatenate(members)
-        found = found[found.scores >= MIN_SCORE]
-        # Geometry settles equal scores, so neither the order nor the names of the members do.
-        found = found[np.lexsort((*found.boxes.T, -found.scores, found.labels))]
-        rows, scores = frames(found.boxes), found.scores.copy()
-        cuts = np.flatnonzero(np.diff(found.labels)) + 1
-        for class_rows, class_scores in zip(np.split(rows, cuts), np.split(scores, cuts), strict=True):
-            _decay(class_rows, class_scores, self.iou, MIN_SCORE)
-        order = np.argsort(-scores, kind="stable")
-        return replace(found, scores=scores)[order[scores[order] >= MIN_SCORE]]
+    def __call__(self, pool: Pool) -> Stack:
+        if (self.decay, self.iou) == ("hard", 1):  # nothing overlaps by more
+            return pool.stack
+        decay = {"hard": HARD, "linear": LINEAR, "gaussian": GAUSSIAN}[self.decay]
+        scores = pool.scores.copy()
+        _decay(pool.frames, scores, pool.starts, self.iou, decay, MIN_SCORE)
+        kept = np.flatnonzero(scores >= MIN_SCORE)
+        if self.voting:
+            return pool.averaged(kept, _votes(pool.frames, pool.boxes, pool.scores, pool.starts)).scored(
+                scores[kept]
+            )
+        return pool.stack[kept].scored(scores[kept])
 
 
 @kernel
-def _decay(rows: Floats, scores: Floats, threshold: float, floor: float) -> None:
-    waiting, count, best = np.arange(len(rows)), len(rows), 0
-    while count:
-        leader, remaining = best, 0
-        for k in range(count):
-            i = waiting[k]
-            if i == leader:
-                continue
-            overlap = pair_iou(rows, leader, rows, i)
-            if overlap >= threshold:
-                scores[i] *= 1 - overlap
-            if scores[i] >= floor:
-                if remaining == 0 or scores[i] > scores[best]:
-                    best = i
-                waiting[remaining] = i
-                remaining += 1
-        count = remaining
+def _decay(rows: Floats, scores: Floats, starts: Ints, threshold: float, decay: int, floor: float) -> None:
+    for run in range(len(starts) - 1):
+        waiting = np.arange(starts[run], starts[run + 1])
+        count, best = len(waiting), starts[run]
+        while count:
+            leader, remaining = best, 0
+            for k in range(count):
+                i = waiting[k]
+                if i == leader:
+                    continue
+                overlap = pair_iou(rows, leader, rows, i)
+                if decay == HARD:
+                    scores[i] *= overlap <= threshold
+                elif overlap > 0 and overlap >= threshold:
+                    scores[i] *= 1 - overlap if decay == LINEAR else np.exp(-(overlap**2) / SIGMA)
+                if scores[i] >= floor:
+                    if remaining == 0 or scores[i] > scores[best]:
+                        best = i
+                    waiting[remaining] = i
+                    remaining += 1
+            count = remaining
+
+
+@kernel
+def _votes(rows: Floats, boxes: Floats, scores: Floats, starts: Ints) -> Floats:
+    sums = np.zeros((len(rows), 6))
+    for run in range(len(starts) - 1):
+        for i in range(starts[run], starts[run + 1]):
+            for j in range(starts[run], starts[run + 1]):
+                overlap = 1.0 if i == j else pair_iou(rows, i, rows, j)
+                if overlap > 0:
+                    add_box(sums, boxes, i, j, scores[j] * np.exp(-((1 - overlap) ** 2) / VOTING_SIGMA))
+    return sums

@@ -2,6 +2,6 @@
 
 from raydet.metrics.matching import Matches, match
 from raydet.metrics.saved import evaluate_files
-from raydet.metrics.scores import ClassScores, Scores, best_thresholds, evaluate
+from raydet.metrics.scores import ClassScores, Scores, evaluate, own_thresholds
 
-__all__ = ["ClassScores", "Matches", "Scores", "best_thresholds", "evaluate", "evaluate_files", "match"]
+__all__ = ["ClassScores", "Matches", "Scores", "evaluate", "evaluate_files", "match", "own_thresholds"]

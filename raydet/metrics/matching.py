@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from raydet.boxes import Detections, Floats, Ints
 from raydet.boxes.overlap import frames, kernel, pair_iou
+from raydet.metrics.stack import Stack
 
 Bools = NDArray[np.bool_]
 
@@ -29,6 +30,7 @@ class Matches:
     overlaps: Floats  # the IoU with that object; 0 without one
     objects: Ints  # its index among the objects of all images; -1 without one
     difficult: Bools  # whether it is difficult
+    rows: Ints  # the detection's own index among the detections of all images
 
     def of_class(self, label: int) -> Self:
         rows = slice(*np.searchsorted(self.labels, [label, label + 1]))
@@ -38,6 +40,7 @@ class Matches:
             self.overlaps[rows],
             self.objects[rows],
             self.difficult[rows],
+            self.rows[rows],
         )
 
     def outcomes(self, threshold: float) -> tuple[Bools, Bools]:
@@ -53,22 +56,38 @@ class Matches:
         true, counted = self.outcomes(TARGET_IOU)
         return self.scores[counted], (self.overlaps * true)[counted]
 
+    def row_targets(self, threshold: float = TARGET_IOU) -> Floats:
+        """Each detection's IoU if it is true, else 0, in the order given. NaN where it counts for nothing."""
+        true, counted = self.outcomes(threshold)
+        targets = np.empty(len(true))
+        targets[self.rows] = np.where(counted, self.overlaps * true, np.nan)
+        return targets
+
 
 def match(truth: Sequence[Detections], found: Sequence[Detections]) -> Matches:
     """Match each image's detections to its objects. Of equal scores, the closer box comes first."""
     if len(truth) != len(found):
         raise ValueError(f"{len(truth)} images are labelled, but {len(found)} are predicted.")
-    objects, boxes = Detections.concatenate(truth), Detections.concatenate(found)
-    starts = np.cumsum([0, *map(len, truth)])
-    images = np.repeat(np.arange(len(found)), list(map(len, found)))
+    return match_stacks(Stack.of(truth), Stack.of(found))
+
+
+def match_stacks(truth: Stack, found: Stack) -> Matches:
+    """`match`, for objects that are in the order of their images."""
+    objects, boxes = truth.boxes, found.boxes
+    starts = np.searchsorted(truth.images, np.arange(truth.count + 1))
     overlaps, nearest = _nearest(
-        frames(boxes.boxes), boxes.labels, images, frames(objects.boxes), objects.labels, starts
+        frames(boxes.boxes), boxes.labels, found.images, frames(objects.boxes), objects.labels, starts
     )
     difficult = np.append(objects.difficult, False)[nearest]
     order = np.lexsort((-overlaps, -boxes.scores, boxes.labels))
     return Matches(
-        boxes.labels[order], boxes.scores[order], overlaps[order], nearest[order], difficult[order]
+        boxes.labels[order], boxes.scores[order], overlaps[order], nearest[order], difficult[order], order
     )
+
+
+def object_counts(objects: Detections, classes: int) -> Ints:
+    """How many of each class there are to find."""
+    return np.bincount(objects.labels[~objects.difficult], minlength=classes)
 
 
 @kernel

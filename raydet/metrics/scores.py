@@ -3,16 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-import numpy as np
 from pydantic import BaseModel
 
-from raydet.boxes import Detections, Ints
+from raydet.boxes import Detections
 from raydet.metrics.calibration import laece
 from raydet.metrics.curve import Curve
-from raydet.metrics.matching import Matches, match
+from raydet.metrics.matching import Matches, match, object_counts
+from raydet.metrics.thresholds import best_thresholds
 
 IOUS = [percent / 100 for percent in range(50, 100, 5)]
-BLIND_THRESHOLD = 0.5  # where no detection of any class is true
 
 
 class ClassScores(BaseModel):
@@ -47,6 +46,10 @@ class Scores(BaseModel):
     operating_point: Literal["best F1", "stored thresholds"]  # of the four figures above
     per_class: dict[str, ClassScores]
 
+    @property
+    def has_objects(self) -> bool:
+        return any(scores.objects for scores in self.per_class.values())
+
 
 def evaluate(
     truth: Sequence[Detections],
@@ -58,8 +61,8 @@ def evaluate(
 
     P, R and F1 are at IoU 0.5 and each class's entry in `thresholds`, or else at its best F1 on these images.
     """
-    matches, counts = match(truth, found), _object_counts(truth, classes)
-    chosen = _best_thresholds(matches, counts, classes) if thresholds is None else thresholds
+    matches, counts = match(truth, found), object_counts(Detections.concatenate(truth), len(classes))
+    chosen = best_thresholds(matches, counts, classes) if thresholds is None else thresholds
     per_class = {
         name: _class_scores(matches.of_class(label), int(counts[label]), chosen[name])
         for label, name in enumerate(classes)
@@ -84,25 +87,12 @@ def evaluate(
     )
 
 
-def best_thresholds(
+def own_thresholds(
     truth: Sequence[Detections], found: Sequence[Detections], classes: Sequence[str]
 ) -> dict[str, float]:
-    """Each class's threshold of best F1. A class with no true detection takes that of all classes pooled."""
-    return _best_thresholds(match(truth, found), _object_counts(truth, classes), classes)
-
-
-def _object_counts(truth: Sequence[Detections], classes: Sequence[str]) -> Ints:
-    objects = Detections.concatenate(truth)
-    return np.bincount(objects.labels[~objects.difficult], minlength=len(classes))
-
-
-def _best_thresholds(matches: Matches, counts: Ints, classes: Sequence[str]) -> dict[str, float]:
-    pooled = Curve.of(matches, int(counts.sum()), 0.5).best_threshold()
-    shared = BLIND_THRESHOLD if pooled is None else pooled
-    own = [
-        Curve.of(matches.of_class(label), count, 0.5).best_threshold() for label, count in enumerate(counts)
-    ]
-    return {name: shared if best is None else best for name, best in zip(classes, own, strict=True)}
+    """Each class's threshold of best F1 on these images, to score others at."""
+    counts = object_counts(Detections.concatenate(truth), len(classes))
+    return best_thresholds(match(truth, found), counts, classes)
 
 
 def _class_scores(matches: Matches, objects: int, threshold: float) -> ClassScores:

@@ -6,11 +6,13 @@ from pathlib import Path
 from pydantic import BaseModel, RootModel
 
 from raydet.data.predictions import read_predictions, write_predictions
-from raydet.ensemble import fit_fusion
+from raydet.ensemble import fit_fallbacks, fit_fusion
 from raydet.files import write_text
 from raydet.inference.bundle import save_bundle
-from raydet.metrics import Scores, evaluate
+from raydet.metrics import Scores, evaluate, own_thresholds
+from raydet.pipeline.costs import measure
 from raydet.pipeline.plan import Plan
+from raydet.report import study_ensemble, write_report
 
 log = logging.getLogger(__name__)
 
@@ -24,17 +26,24 @@ Metrics = RootModel[dict[str, SplitScores]]
 
 
 def conclude(plan: Plan, out: Path) -> None:
-    """Fit the fusion on val, score every split, and bundle. metrics.json comes last, and marks the end."""
+    """Fit the fusion on val, then score, bundle and report. metrics.json comes last, and marks the end."""
     log.info("Calibrating, fusing and bundling")
     splits = {split: plan.dataset.split(split) for split in plan.scored}
     found = {
         split: {name: read_predictions(job.predictions[split], dataset) for name, job in plan.jobs.items()}
         for split, dataset in splits.items()
     }
-    fusion = fit_fusion(splits["val"], found["val"], plan.config.ensemble)
+    val, config = splits["val"], plan.config.ensemble
+    facts, costs_from = measure(plan.jobs, val)
+    latency_ms = {name: one.latency_ms for name, one in facts.items() if one.latency_ms}
+    fusion = fit_fusion(val, found["val"], config, latency_ms)
+    log.info("The ensemble is %s: %s.", " + ".join(fusion.members), fusion.recipe)
+    for name, why in fusion.selection.left_out.items():
+        log.info("%s is left out: %s.", name, why)
+    thresholds = {name: own_thresholds(val.truth, boxes, val.classes) for name, boxes in found["val"].items()}
     scores = {}
     for split, dataset in splits.items():
-        members, truth = found[split], [sample.objects for sample in dataset.samples]
+        members, truth = found[split], dataset.truth
         fused = fusion.apply_all(members)
         for name, boxes in {**members, "ensemble": fused}.items():
             names = (sample.name for sample in dataset.samples)
@@ -42,8 +51,20 @@ def conclude(plan: Plan, out: Path) -> None:
                 out / "predictions" / split / f"{name}.csv", dataset.classes, zip(names, boxes, strict=True)
             )
         scores[split] = SplitScores(
-            members={name: evaluate(truth, boxes, dataset.classes) for name, boxes in members.items()},
+            members={
+                name: evaluate(truth, boxes, dataset.classes, thresholds[name])
+                for name, boxes in members.items()
+            },
             ensemble=evaluate(truth, fused, dataset.classes, fusion.thresholds),
         )
-    save_bundle(out / "bundle", {name: (job.spec, job.weights) for name, job in plan.jobs.items()}, fusion)
+    chosen = {name: (job.spec, job.weights) for name, job in plan.jobs.items() if name in fusion.members}
+    save_bundle(
+        out / "bundle", chosen, fusion, fit_fallbacks(val, found["val"], fusion, config), plan.config.serve
+    )
+    test = (
+        (splits["test"], found["test"]) if "test" in splits and scores["test"].ensemble.has_objects else None
+    )
+    write_report(
+        out / "report.html", study_ensemble(fusion, config, (val, found["val"]), test, facts, costs_from)
+    )
     write_text(out / "metrics.json", Metrics(scores).model_dump_json(indent=1))

@@ -18,7 +18,7 @@ from raydet.pipeline.plan import Plan
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-RESULTS = ("metrics.json", "bundle", "predictions")
+RESULTS = ("metrics.json", "bundle", "predictions", "report.html")
 
 
 @contextmanager

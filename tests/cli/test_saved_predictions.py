@@ -49,6 +49,22 @@ def test_fit_on_val_then_apply_and_score():
     assert [scores(f"{name} --split test")["map50"] for name in ["a.csv", "b", "fused.csv"]] == [0.5, 0.5, 1]
 
 
+def test_apply_takes_the_members_that_fit_was_given():
+    assert "Left out  twin: its boxes are those of a" in raydet(
+        "fuse fit labels.csv a=a.csv twin=a.csv b=b --out f"
+    )
+    for members in ("a=a.csv twin=a.csv b=b", "a=a.csv b=b"):
+        raydet(f"fuse apply f {members} --out fused.csv")
+        assert scores("fused.csv --split test")["map50"] == 1
+
+
+def test_reports():
+    raydet("fuse fit labels.csv a=a.csv b=b --out f --report r.html --latency a=7 --parameters a=3e6")
+    assert all(part in Path("r.html").read_text() for part in ("1 test images", "3.00 M", "7 ms"))
+    assert scores("a.csv --report r.html")["map50"] == 0.5
+    assert "2 val and test images" in Path("r.html").read_text()
+
+
 def test_eval_defaults_to_the_splits_that_are_predicted():
     assert scores("test-only.csv")["map50"] == 1
     assert scores("a.csv")["per_class"]["smoke"]["objects"] == 2
@@ -86,6 +102,11 @@ def test_a_class_that_only_the_predictions_have_is_reported(caplog):
         ("fuse fit labels.csv a=a.csv a=b --out f.json", "given twice"),
         ("fuse fit labels.csv a=a.csv --out f.json --calibrator magic", "calibrator: .*'linear'"),
         ("fuse fit labels.csv a=a.csv --out labels.csv", "would change the input"),
+        ("fuse fit labels.csv a=a.csv --out f --report f", "both --out and --report"),
+        ("fuse fit labels.csv a=a.csv --out f --latency b=1", "no such member"),
+        ("fuse fit labels.csv a=a.csv --out f --latency a=fast", "Write a plain number"),
+        ("fuse fit labels.csv a=a.csv --out f --latency-budget 5", "needs the latency of 'a'"),
+        ("eval labels.csv a.csv --report a.csv", "would change the input"),
         ("fuse apply f.json a=a.csv --out ./a.csv", "would change the input"),
         ("fuse apply labels.csv a=a.csv --out out.csv", "not a fusion file"),
     ],
@@ -100,7 +121,11 @@ def test_mistakes(command, cause):
     [
         (["--help", "fuse fit --help"], ["numpy", "numba", "torch", "ray"]),
         (
-            ["fuse fit labels.csv a=a.csv --out f", "fuse apply f a=a.csv --out o", "eval labels.csv o"],
+            [
+                "fuse fit labels.csv a=a.csv --out f --report r",
+                "fuse apply f a=a.csv --out o",
+                "eval labels.csv o",
+            ],
             ["torch", "ray"],
         ),
     ],

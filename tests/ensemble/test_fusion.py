@@ -20,12 +20,12 @@ FOUND = {
 
 @pytest.mark.parametrize(("calibrator", "map50"), [("none", 0.5 + 0.5 * 2 / 3), ("linear", 1)])
 def test_calibration_makes_members_comparable(calibrator, map50):
-    fusion = fit_fusion(DATASET, FOUND, EnsembleConfig(calibrator=calibrator))
+    fusion = fit_fusion(DATASET, FOUND, EnsembleConfig(method="soft-nms", calibrator=calibrator))
     assert evaluate(TRUTH, fusion.apply_all(FOUND), DATASET.classes).map50 == pytest.approx(map50)
 
 
 def test_thresholds_are_those_of_best_f1():
-    fusion = fit_fusion(DATASET, FOUND, EnsembleConfig(calibrator="none"))
+    fusion = fit_fusion(DATASET, FOUND, EnsembleConfig(method="soft-nms", calibrator="none"))
     assert fusion.thresholds == pytest.approx({"a": 0.2, "absent": 0.2})
     fused = fusion.apply_all(FOUND)[0]
     assert fusion.operating(fused).scores.tolist() == [0.95, 0.6, 0.3]
@@ -40,10 +40,11 @@ def test_the_file_is_the_same_in_any_order_and_reads_back():
     assert Fusion.model_validate_json(text) == fusion
 
 
-def test_members_without_detections():
+def test_members_without_detections(caplog):
     silent = [Detections.of()] * 10
     fusion = fit_fusion(DATASET, {**FOUND, "silent": silent}, EnsembleConfig())
     assert evaluate(TRUTH, fusion.apply_all({**FOUND, "silent": silent}), DATASET.classes).map50 == 1
+    assert "silent: 0 detections are too few" in caplog.text
     alone = fit_fusion(DATASET, {"silent": silent}, EnsembleConfig())
     assert len(alone.operating(alone.apply({"silent": Detections.of()}))) == 0
     with pytest.raises(UserError, match="members are 'silent', not 'other'"):
@@ -52,6 +53,39 @@ def test_members_without_detections():
 
 def test_upright_data_gives_upright_boxes():
     fusion = fit_fusion(
-        Dataset(DATASET.classes, DATASET.samples, False), FOUND, EnsembleConfig(calibrator="none")
+        Dataset(DATASET.classes, DATASET.samples, False),
+        FOUND,
+        EnsembleConfig(method="soft-nms", calibrator="none"),
     )
     assert np.array_equal(is_upright(fusion.apply_all(FOUND)[0].boxes), [True] * 4)
+
+
+@pytest.mark.parametrize("method", ["auto", "nms", "gaussian-nms", "voting", "wbf", "learned"])
+@pytest.mark.parametrize("images", [1, 3])
+def test_tiny_val_sets_and_silent_members(method, images):
+    dataset = Dataset(DATASET.classes, DATASET.samples[:images], True)
+    found = {"bold": FOUND["bold"][:images], "silent": [Detections.of()] * images}
+    fusion = fit_fusion(dataset, found, EnsembleConfig(method=method))
+    assert Fusion.model_validate_json(fusion.model_dump_json()) == fusion
+    assert evaluate(dataset.truth, fusion.apply_all(found), dataset.classes).map50 == 0.5
+    assert len(fusion.apply(dict.fromkeys(found, Detections.of()))) == 0
+
+
+def test_the_paper_is_one_setting():
+    paper = fit_fusion(DATASET, FOUND, EnsembleConfig(method="paper"))
+    assert paper == fit_fusion(DATASET, FOUND, EnsembleConfig(method="soft-nms", calibrator="linear"))
+    assert (paper.method.iou, paper.fused.shared.kind) == (0.3, "none")
+    assert paper.members["bold"].shared.slope == pytest.approx(1 / 0.35)
+
+
+def test_a_written_fusion():
+    written = {"members": {"a": {"kind": "none"}}, "method": {"kind": "soft-nms", "iou": 1}}
+    fusion = Fusion(classes=["a"], oriented=True, thresholds={"a": 0.7}, **written)
+    assert fusion.operating(fusion.apply({"a": FOUND["bold"][0]})).scores.tolist() == [0.95]
+
+
+def test_percentages_cannot_be_fused_raw():
+    with pytest.raises(UserError, match="outside 0 to 1"):
+        fit_fusion(
+            DATASET, {"a": [Detections.of(OBJECTS, scores=90)] * 10}, EnsembleConfig(calibrator="none")
+        )

@@ -3,7 +3,7 @@ import pytest
 import shapely
 
 from raydet.boxes import Detections, corners
-from raydet.metrics import best_thresholds, evaluate
+from raydet.metrics import evaluate, own_thresholds
 
 
 def row(places, **fields):
@@ -83,7 +83,7 @@ def test_laece_bins_are_closed_on_the_right():
 
 def test_operating_points():
     truth, found = [row([0, 20])], [row([0, 20, 40, 60], scores=[0.9, 0.7, 0.3, 0.2], labels=[0, 0, 0, 1])]
-    assert best_thresholds(truth, found, ["a", "absent"]) == pytest.approx({"a": 0.5, "absent": 0.5})
+    assert own_thresholds(truth, found, ["a", "absent"]) == pytest.approx({"a": 0.5, "absent": 0.5})
     best = evaluate(truth, found, ["a", "absent"])
     assert (best.operating_point, best.map50, best.f1, best.per_class["absent"].ap50) == (
         "best F1",

@@ -1,0 +1,131 @@
+"""From val and the settings to a whole `Fusion`."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from raydet.boxes import Detections
+from raydet.config import EnsembleConfig
+from raydet.data.dataset import Dataset
+from raydet.data.faults import listing
+from raydet.ensemble.calibrators import MIN_DETECTIONS, Calibration, are_fractions
+from raydet.ensemble.fitting import Fitter
+from raydet.ensemble.fusion import Fusion
+from raydet.ensemble.recipe import Recipe
+from raydet.ensemble.selection import Search, is_fixed
+from raydet.errors import UserError
+from raydet.metrics.matching import Bools
+from raydet.metrics.stack import Stack
+from raydet.metrics.thresholds import best_thresholds, budget_threshold
+
+log = logging.getLogger(__name__)
+
+Found = Mapping[str, Sequence[Detections]]  # each member's boxes for each image
+
+FUSED_CALIBRATORS = (("platt", False), ("isotonic", False), ("platt", True), ("isotonic", True))
+
+
+def fit_fusion(
+    dataset: Dataset, found: Found, config: EnsembleConfig, latency_ms: Mapping[str, float] = {}
+) -> Fusion:
+    """Fit on each member's boxes for `dataset.samples`, which no member should have been trained on.
+
+    The result may use only some of the members. `latency_ms` is needed for a latency budget.
+    """
+    fitter = Fitter(dataset, found, config.weights)
+    _check(fitter, config)
+    search = Search(fitter, config, latency_ms)
+    recipe, selection = search.run()
+    fusion = fitter.fit(recipe).model_copy(update={"selection": selection})
+    return _finish(fitter, fusion, search.held_out[recipe], config)
+
+
+def fit_fallbacks(dataset: Dataset, found: Found, fusion: Fusion, config: EnsembleConfig) -> list[Fusion]:
+    """Fusions for when members fail: without each of `fusion`'s members, then of each alone.
+
+    They reuse its choices, and skip the cross-validation.
+    """
+    members = fusion.recipe.members
+    if len(members) == 1:
+        return []
+    fitter = Fitter(dataset, {name: found[name] for name in members}, fusion.weights)
+    rests = [tuple(name for name in members if name != missing) for missing in members]
+    recipes = [fusion.recipe.but(members=rest) for rest in rests if len(rest) > 1]
+    fusions = [fitter.fit(recipe) for recipe in [*recipes, *map(Recipe.alone, members)]]
+    settled = config.model_copy(update={"fused_calibrator": fusion.fused.shared.kind})
+    return [_finish(fitter, one, fitter.merged(one), settled) for one in fusions]
+
+
+def fit_baselines(dataset: Dataset, found: Found, config: EnsembleConfig) -> dict[str, Fusion]:
+    """Soft-NMS of all members to compare with: uncalibrated, if their scores allow it, and the paper's."""
+    fitter = Fitter(dataset, found)
+    paper = Recipe(members=tuple(sorted(found)), method="soft-nms", iou=0.3, calibrator="linear")
+    recipes = {"Paper's ensemble": paper}
+    if all(are_fractions(member.boxes.scores) for member in fitter.found.values()):
+        recipes = {"Uncalibrated ensemble": paper.but(calibrator="none"), **recipes}
+    plain = EnsembleConfig(method="paper", false_alarms=config.false_alarms)
+    return {
+        name: _finish(fitter, fitter.fit(one), fitter.held_out(one), plain) for name, one in recipes.items()
+    }
+
+
+def cross_validated(dataset: Dataset, found: Found, fusion: Fusion) -> list[Detections]:
+    """The fused boxes of the images that `fusion` was fitted on, each from a fit that left its fold out."""
+    fitter = Fitter(dataset, {name: found[name] for name in fusion.members}, fusion.weights)
+    return fusion.recalibrate(fitter.held_out(fusion.recipe)).split()
+
+
+def _check(fitter: Fitter, config: EnsembleConfig) -> None:
+    if not fitter.counts.any():
+        raise UserError("The images to fit the fusion on have no objects to find. Give some that do.")
+    if unknown := [name for name in config.weights if name not in fitter.found]:
+        raise UserError(f"A weight is given for {listing(unknown)}. The members are {listing(fitter.found)}.")
+    for name, boxes in fitter.found.items():
+        scores, targets = boxes.boxes.scores, np.nan_to_num(fitter.targets[name])
+        if config.calibrator == "none":
+            if not are_fractions(scores):
+                raise UserError(f"{name}: scores outside 0 to 1 cannot be fused raw. Use a calibrator.")
+        elif len(scores) < MIN_DETECTIONS:
+            log.warning("%s: %d detections are too few to calibrate. Its scores stay raw.", name, len(scores))
+        elif (scores - scores.mean()) @ targets < -1e-9:
+            log.warning("%s: its higher scores are no better than its lower ones. Check their sign.", name)
+
+
+def _finish(fitter: Fitter, fusion: Fusion, merged: Stack, config: EnsembleConfig) -> Fusion:
+    """Calibrate the scores of `merged`, and choose the thresholds on the result."""
+    kind = config.fused_calibrator or ("none" if is_fixed(config) else "auto")
+    fusion = fusion.model_copy(update={"fused": _fused_calibration(fitter, merged, kind)})
+    matches = fitter.match(fusion.recalibrate(merged))
+    if config.false_alarms is None:
+        thresholds = best_thresholds(matches, fitter.counts, fusion.classes)
+    else:
+        # The budget holds both for the folds' fits and for the final one.
+        final, allowed = (
+            fitter.match(fusion.recalibrate(fitter.merged(fusion))),
+            config.false_alarms * merged.count,
+        )
+        thresholds = dict.fromkeys(
+            fusion.classes, max(budget_threshold(one, allowed) for one in (matches, final))
+        )
+    return fusion.model_copy(update={"thresholds": thresholds})
+
+
+def _fused_calibration(fitter: Fitter, merged: Stack, kind: str) -> Calibration:
+    """With `auto`, the kind whose squared error on the folds that it did not see is least."""
+    targets, classes = fitter.match(merged).row_targets(), fitter.dataset.classes
+    folds = fitter.blocks.folds[merged.images]
+
+    def fit(choice: tuple[str, bool], rows: Bools | slice = slice(None)) -> Calibration:
+        return Calibration.fit(choice[0], merged.boxes[rows], targets[rows], classes if choice[1] else ())
+
+    def error(choice: tuple[str, bool]) -> float:
+        return sum(
+            np.nansum(
+                (fit(choice, folds != fold)(merged.boxes[folds == fold], classes) - targets[folds == fold])
+                ** 2
+            )
+            for fold in fitter.folds
+        )
+
+    return fit(min(FUSED_CALIBRATORS, key=error) if kind == "auto" else (kind, False))

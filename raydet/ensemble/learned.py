@@ -1,0 +1,113 @@
+"""The learned fusion: cluster the boxes, average each cluster, and score it by a logistic regression."""
+
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat, model_validator
+
+from raydet.boxes import Floats, Ints
+from raydet.boxes.overlap import frames, kernel, pair_iou
+from raydet.config import Section
+from raydet.ensemble.logistic import fit_logistic, logit, sigmoid
+from raydet.ensemble.pool import Pool, add_box
+from raydet.metrics.calibration import MIN_SCORE
+from raydet.metrics.matching import match_stacks
+from raydet.metrics.stack import Stack
+
+RIDGE = 50.0
+
+
+class Learned(Section):
+    """A cluster starts from its members' mean score. The regression corrects that, where val says so."""
+
+    kind: Literal["learned"] = "learned"
+    iou: float = Field(gt=0, le=1)
+    trust: tuple[PositiveFloat, ...]  # each member's say in the mean box
+    weights: tuple[float, ...]  # of the features, then the intercept
+
+    @model_validator(mode="after")
+    def _a_weight_per_feature(self) -> Self:
+        if len(self.weights) != 3 * len(self.trust) + 5:
+            raise ValueError("weights must number 3 for each member, and 5 more")
+        return self
+
+    @classmethod
+    def fit(cls, pool: Pool, truth: Stack, iou: float, trust: Floats) -> Self:
+        """The target is the IoU of a cluster that is true at 0.5, so tight boxes rank above loose ones."""
+        clusters, features = _clusters(pool, iou, trust)
+        targets = match_stacks(truth, clusters).row_targets(0.5)
+        counted = ~np.isnan(targets)
+        weights: Floats = np.zeros(features.shape[1] + 1)
+        if targets[counted].any():
+            prior = logit(clusters.boxes.scores[counted], MIN_SCORE)
+            weights = fit_logistic(features[counted], targets[counted], RIDGE, prior)
+        return cls(iou=iou, trust=trust.tolist(), weights=tuple(weights))
+
+    def __call__(self, pool: Pool) -> Stack:
+        clusters, features = _clusters(pool, self.iou, np.array(self.trust))
+        prior = logit(clusters.boxes.scores, MIN_SCORE)
+        return clusters.scored(sigmoid(prior + features @ self.weights[:-1] + self.weights[-1]))
+
+
+def _clusters(pool: Pool, iou: float, trust: Floats) -> tuple[Stack, Floats]:
+    """Each cluster's mean box and mean score, and its features."""
+    says = pool.scores * trust[pool.members]
+    leaders, sums, scores, overlaps = _gather(
+        pool.frames, pool.boxes, pool.scores, says, pool.members, pool.starts, len(trust), iou
+    )
+    scores, overlaps = scores[leaders], overlaps[leaders]
+    mean = scores.sum(axis=1) / pool.weights.sum()
+    clusters = pool.averaged(leaders, sums).scored(mean)
+    around = _surroundings(frames(clusters.boxes.boxes), mean, np.searchsorted(leaders, pool.starts))
+    logs = np.log(np.column_stack([scores, mean, around[:, 2]]) + MIN_SCORE)
+    return clusters, np.column_stack([scores, overlaps, logs, around[:, :2]])
+
+
+@kernel
+def _gather(
+    rows: Floats,
+    boxes: Floats,
+    scores: Floats,
+    says: Floats,
+    members: Ints,
+    starts: Ints,
+    count: int,
+    iou: float,
+) -> tuple[Ints, Floats, Floats, Floats]:
+    """Best first, each box joins the leader that it overlaps most, or becomes one.
+
+    Returns the leaders, and in their rows the sums, and each member's best score and that box's IoU.
+    """
+    leaders, found, sums = np.arange(len(rows)), 0, np.zeros((len(rows), 6))
+    best_scores, overlaps = np.zeros((len(rows), count)), np.zeros((len(rows), count))
+    for run in range(len(starts) - 1):
+        first = found
+        for i in range(starts[run], starts[run + 1]):
+            best, leader = iou, i
+            for slot in range(first, found):
+                overlap = pair_iou(rows, leaders[slot], rows, i)
+                if overlap > best:
+                    best, leader = overlap, leaders[slot]
+            if leader == i:
+                leaders[found], best = i, 1.0
+                found += 1
+            add_box(sums, boxes, leader, i, says[i])
+            if overlaps[leader, members[i]] == 0:
+                best_scores[leader, members[i]], overlaps[leader, members[i]] = scores[i], best
+    return leaders[:found], sums, best_scores, overlaps
+
+
+@kernel
+def _surroundings(rows: Floats, scores: Floats, starts: Ints) -> Floats:
+    """Among the clusters of its image and class, each one's greatest IoU with a stronger one, the greatest
+    product of such an IoU and that one's score, and the best score."""
+    result = np.zeros((len(rows), 3))
+    for run in range(len(starts) - 1):
+        for i in range(starts[run], starts[run + 1]):
+            for j in range(starts[run], starts[run + 1]):
+                result[i, 2] = max(result[i, 2], scores[j])
+                if scores[j] > scores[i]:
+                    overlap = pair_iou(rows, i, rows, j)
+                    result[i, 0] = max(result[i, 0], overlap)
+                    result[i, 1] = max(result[i, 1], overlap * scores[j])
+    return result

@@ -1,0 +1,170 @@
+"""Choosing the members, the method and the calibrator by cross-validation inside val."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from itertools import combinations
+
+import numpy as np
+
+from raydet.config import EnsembleConfig
+from raydet.data.faults import listing
+from raydet.ensemble.fitting import Fitter
+from raydet.ensemble.recipe import Recipe, Selection, Trial
+from raydet.errors import UserError
+from raydet.metrics.stack import Stack
+
+log = logging.getLogger(__name__)
+
+# Each method's overlaps, the usual one first. `auto` tries those of the first three, and the paper's recipe.
+OVERLAPS = {
+    "learned": (0.55, 0.4),
+    "wbf": (0.55, 0.4),
+    "voting": (0.3,),
+    "soft-nms": (0.3,),
+    "gaussian-nms": (0.0,),
+    "nms": (0.5,),
+}
+CALIBRATORS = (("isotonic", False), ("platt", False), ("linear", False), ("platt", True))
+USELESS = 0.05  # of the best member's mAP50: a member under this in every class is not tried
+MOST_SUBSETS = 10
+MARGIN = 0.002  # in merit: a smaller gain from another calibrator or from fewer members is taken for noise
+
+
+class Search:
+    """One choice at a time, in a fixed order: few trials keep it quick, and keep it from fitting noise."""
+
+    def __init__(self, fitter: Fitter, config: EnsembleConfig, latency_ms: Mapping[str, float]) -> None:
+        self.fitter, self.config, self.latency_ms = fitter, config, latency_ms
+        self.left_out: dict[str, str] = {}
+        self.trials: dict[Recipe, Trial] = {}
+        self.held_out: dict[Recipe, Stack] = {}
+        self.ap50 = {name: fitter.areas(boxes, [0.5])[:, 0] for name, boxes in fitter.found.items()}
+
+    def run(self) -> tuple[Recipe, Selection]:
+        config, auto = self.config, self.config.method == "auto"
+        members = self._affordable(list(self.fitter.found))
+        # The order given settles only which of two copies stays.
+        members = sorted(self._useful(members) if auto else members)
+        recipes = self._methods(tuple(members))
+        subset = self._best(recipes[0].but(members=subset) for subset in self._subsets(members)).members
+        best = self._best(recipe.but(members=subset) for recipe in recipes)
+        best = self._improved(best, (best.but(**calibrator) for calibrator in self._calibrators()))
+        if auto or config.latency_ms:
+            best = self._pruned(best)
+        alone = Recipe.alone(max(members, key=lambda name: self.ap50[name].mean()))
+        if auto:
+            best = self._best(
+                [alone if config.calibrator == "auto" else alone.but(calibrator=config.calibrator), best]
+            )
+        elif (fused := self.trials[best].map50) < (own := self.ap50[alone.members[0]].mean()) - 1e-3:
+            message = "On val this fusion's mAP50 is %.4f, but %s alone has %.4f. Try the method auto."
+            log.warning(message, fused, alone.members[0], own)
+        for name in members:
+            if name not in best.members:
+                within = " within the latency budget" if name not in subset else ""
+                self.left_out[name] = f"the best result on val{within} is without it"
+        trials = sorted(self.trials.values(), key=lambda trial: (trial.recipe != best, -trial.merit))
+        return best, Selection(
+            recipe=best, blocks=self.fitter.blocks.description, trials=tuple(trials), left_out=self.left_out
+        )
+
+    def _best(self, recipes: Iterable[Recipe]) -> Recipe:
+        """Of equals, the first."""
+        recipes = list(recipes)
+        for recipe in recipes:
+            if recipe not in self.trials:
+                self.held_out[recipe] = self.fitter.held_out(recipe)
+                self.trials[recipe] = self.fitter.trial(recipe, self.held_out[recipe])
+        return max(recipes, key=lambda recipe: round(self.trials[recipe].merit, 9))
+
+    def _improved(self, best: Recipe, others: Iterable[Recipe]) -> Recipe:
+        other = self._best(others)
+        return other if self.trials[other].merit > self.trials[best].merit + MARGIN else best
+
+    def _calibrators(self) -> list[dict[str, object]]:
+        kind, per_class = self.config.calibrator, self.config.per_class
+        if kind != "auto" or self.config.method == "paper":
+            return [{"calibrator": "linear" if kind == "auto" else kind, "per_class": bool(per_class)}]
+        return [
+            {"calibrator": kind, "per_class": own if per_class is None else per_class}
+            for kind, own in CALIBRATORS
+        ]
+
+    def _methods(self, members: tuple[str, ...]) -> list[Recipe]:
+        config = self.config
+        names = {"auto": ["learned", "wbf", "voting"], "paper": ["soft-nms"]}.get(
+            config.method, [config.method]
+        )
+        paper = Recipe(members=members, method="soft-nms", iou=config.iou or 0.3, calibrator="linear")
+        recipes = [
+            paper.but(method=name, iou=iou, **self._calibrators()[0])
+            for name in names
+            for iou in ([config.iou] if config.iou else OVERLAPS[name])
+        ]
+        if is_fixed(config):
+            return recipes[:1]
+        with_paper = (
+            config.method == "auto" and config.calibrator in ("auto", "linear") and not config.per_class
+        )
+        return [*recipes, paper] if with_paper else recipes
+
+    def _pruned(self, best: Recipe) -> Recipe:
+        """Drop one member at a time, for as long as that helps."""
+        while len(best.members) > 1:
+            fewer = (best.but(members=rest) for rest in combinations(best.members, len(best.members) - 1))
+            if (winner := self._improved(best, fewer)) == best:
+                break
+            best = winner
+        return best
+
+    def _affordable(self, members: list[str]) -> list[str]:
+        if (budget := self.config.latency_ms) is None:
+            return members
+        if unknown := [name for name in members if name not in self.latency_ms]:
+            raise UserError(
+                f"A latency budget needs the latency of {listing(unknown)}. Give --latency NAME=MS."
+            )
+        fastest = min(members, key=self.latency_ms.__getitem__)
+        if self.latency_ms[fastest] > budget:
+            raise UserError(
+                f"No member fits the latency budget of {budget:g} ms: the fastest, {fastest}, takes "
+                f"{self.latency_ms[fastest]:.1f} ms. Raise ensemble.latency_ms (--latency-budget)."
+            )
+        for name in members:
+            if self.latency_ms[name] > budget:
+                self.left_out[name] = "it is slower than the whole latency budget"
+        return [name for name in members if name not in self.left_out]
+
+    def _useful(self, members: list[str]) -> list[str]:
+        """Without copies and members that find nothing, which could only add noise to the choices."""
+        ranked = sorted(members, key=lambda name: (-self.ap50[name].mean(), self.latency_ms.get(name, 0)))
+        seen: dict[bytes, str] = {}
+        for name in ranked:
+            found = self.fitter.found[name]
+            rows = np.column_stack([found.images, found.boxes.labels, found.boxes.boxes.round(3) + 0.0])
+            if self.ap50[name].max() < USELESS * self.ap50[ranked[0]].mean():
+                self.left_out[name] = "it finds next to nothing on val"
+            elif (first := seen.setdefault(rows[np.lexsort(rows.T)].tobytes(), name)) != name:
+                self.left_out[name] = f"its boxes are those of {first}"
+        return [name for name in members if name not in self.left_out]
+
+    def _subsets(self, members: list[str]) -> list[tuple[str, ...]]:
+        """Those that fit the budget and leave no room for another member, the most promising first."""
+        if (budget := self.config.latency_ms) is None:
+            return [tuple(members)]
+        fitting: list[tuple[tuple[str, ...], float]] = [((), budget)]
+        for name in members:
+            cost = self.latency_ms[name]
+            fitting += [((*subset, name), room - cost) for subset, room in fitting if cost <= room + 1e-9]
+        full = [
+            subset
+            for subset, room in fitting
+            if all(name in subset or self.latency_ms[name] > room + 1e-9 for name in members)
+        ]
+        full.sort(key=lambda subset: sorted((self.ap50[name].mean() for name in subset), reverse=True))
+        return full[::-1][:MOST_SUBSETS]
+
+
+def is_fixed(config: EnsembleConfig) -> bool:
+    """Whether the settings name a whole recipe, which is then fitted as it stands."""
+    return config.method == "paper" or "auto" not in (config.method, config.calibrator)

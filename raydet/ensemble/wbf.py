@@ -1,0 +1,61 @@
+"""Weighted boxes fusion (Solovyev et al., 2021) on rotated boxes."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from raydet.boxes import Floats, Ints
+from raydet.boxes.overlap import kernel, pair_iou
+from raydet.config import Section
+from raydet.ensemble.calibrators import clip
+from raydet.ensemble.pool import Pool, add_box
+from raydet.metrics.stack import Stack
+
+
+class Wbf(Section):
+    """Best first, each box joins the cluster whose mean it overlaps most, if that is by more than `iou`.
+
+    A cluster scores the mean of its boxes, lowered in proportion if they are fewer than the members.
+    """
+
+    kind: Literal["wbf"] = "wbf"
+    iou: float = Field(0.55, gt=0, le=1)
+
+    def __call__(self, pool: Pool) -> Stack:
+        owners, sums = _gather(pool.frames.copy(), pool.boxes, pool.scores, pool.starts, self.iou)
+        leaders, cluster, sizes = np.unique(owners, return_inverse=True, return_counts=True)
+        agreement = np.minimum(sizes, len(pool.weights)) / pool.weights.sum()
+        return pool.averaged(leaders, sums).scored(
+            clip(np.bincount(cluster, pool.scores) / sizes * agreement)
+        )
+
+
+@kernel
+def _gather(
+    rows: Floats, boxes: Floats, scores: Floats, starts: Ints, threshold: float
+) -> tuple[Ints, Floats]:
+    """Each box's leader, and the leaders' sums. A leader's entry in `rows` follows its cluster's mean."""
+    owners, sums, leaders = np.arange(len(rows)), np.zeros((len(rows), 6)), np.arange(len(rows))
+    for run in range(len(starts) - 1):
+        count = 0
+        for i in range(starts[run], starts[run + 1]):
+            best, k = threshold, i
+            for slot in range(count):
+                overlap = pair_iou(rows, leaders[slot], rows, i)
+                if overlap > best:
+                    best, k = overlap, leaders[slot]
+            owners[i] = k
+            add_box(sums, boxes, k, i, scores[i])
+            if k == i:
+                leaders[count] = i
+                count += 1
+                continue
+            total = sums[k, 5]
+            rows[k, 0], rows[k, 1] = boxes[k, 0] + sums[k, 0] / total, boxes[k, 1] + sums[k, 1] / total
+            a, b = (boxes[k, 2] + sums[k, 2] / total) / 2, (boxes[k, 3] + sums[k, 3] / total) / 2
+            angle = boxes[k, 4] + sums[k, 4] / total
+            cos, sin = np.cos(angle), np.sin(angle)
+            rows[k, 2], rows[k, 3], rows[k, 4], rows[k, 5] = a, b, cos, sin
+            rows[k, 6], rows[k, 7] = a * abs(cos) + b * abs(sin), a * abs(sin) + b * abs(cos)
+    return owners, sums

@@ -1,0 +1,40 @@
+"""What each trained member costs to run."""
+
+import platform
+import statistics
+import time
+from collections.abc import Mapping
+
+import torch
+
+from raydet.data.dataset import Dataset
+from raydet.data.images import read_image
+from raydet.inference.member import Member, default_device, load_detector
+from raydet.report import Facts
+from raydet.training.job import Job
+
+TIMED_IMAGES = 7
+
+
+def measure(jobs: Mapping[str, Job], val: Dataset) -> tuple[dict[str, Facts], str]:
+    """Each member's median latency on this machine, size and history; and a sentence on how it was timed."""
+    device = default_device()
+    samples = val.samples[:: max(len(val.samples) // TIMED_IMAGES, 1)][:TIMED_IMAGES]
+    images = [read_image(sample.path) for sample in samples if sample.path]
+    facts = {}
+    for name, job in jobs.items():
+        member = Member(job.spec, load_detector(job.spec, job.weights, device))
+        member.predict(images[0])  # the first call pays for warming up
+        seconds = []
+        for image in images:
+            start = time.perf_counter()
+            member.predict(image)
+            seconds.append(time.perf_counter() - start)
+        parameters, history = sum(weights.numel() for weights in member.detector.parameters()), job.history()
+        facts[name] = Facts(1000 * statistics.median(seconds), parameters, history.loss, history.val_map50)
+    cpu = f"{platform.machine()} CPU, threads: {torch.get_num_threads()}"
+    where = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu
+    return facts, (
+        f"Each member's is the median over {len(images)} val images, without decoding, on the machine that "
+        f"ended the run ({where}). Parameters are counted in the loaded models."
+    )

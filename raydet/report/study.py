@@ -1,0 +1,165 @@
+"""The figures that a report shows."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from raydet.boxes import Detections
+from raydet.config import EnsembleConfig
+from raydet.data.dataset import Dataset
+from raydet.ensemble import Fusion, cross_validated
+from raydet.ensemble.calibrators import Calibration
+from raydet.ensemble.fit import Found, fit_baselines
+from raydet.metrics import Scores, evaluate, own_thresholds
+from raydet.metrics.blocks import Blocks
+from raydet.metrics.bootstrap import gain_interval
+from raydet.metrics.sizes import map50_by_size
+
+TIMED_IMAGES = 20
+
+BeforeAfter = tuple[
+    str, Sequence[Detections], Sequence[Detections] | None
+]  # a name, and calibration's effect
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a detector's boxes do not tell."""
+
+    latency_ms: float | None = None
+    parameters: int | None = None
+    loss: Sequence[float] = ()  # by epoch
+    val_map50: Mapping[int, float] = field(default_factory=dict)  # by epoch, from 1
+
+
+@dataclass(frozen=True)
+class Row:
+    """A member or an ensemble, on the reported images."""
+
+    name: str
+    found: Sequence[Detections]
+    scores: Scores
+    by_size: dict[str, float | None]
+    facts: Facts
+
+
+@dataclass(frozen=True)
+class Verdict:
+    rival: Row  # the member with the best mAP50 on val
+    gain: float
+    interval: tuple[float, float] | None
+    blocks: str
+    fusing_ms: float
+
+
+@dataclass(frozen=True)
+class Study:
+    dataset: Dataset  # the reported images
+    members: list[Row]
+    subject: Row  # the chosen ensemble, or the one detector
+    baselines: list[Row] = field(default_factory=list)
+    calibrations: list[BeforeAfter] = field(default_factory=list)
+    fusion: Fusion | None = None
+    verdict: Verdict | None = None
+    held_out: bool = True  # False if these are the images that the fusion was chosen on
+    costs_from: str = ""  # where latency and parameters were measured
+
+
+def study_detector(name: str, dataset: Dataset, found: Sequence[Detections]) -> Study:
+    row = _row(name, dataset, found, None, Facts())
+    return Study(dataset, [], row, calibrations=[(name, found, None)])
+
+
+def study_ensemble(
+    fusion: Fusion,
+    config: EnsembleConfig,
+    val: tuple[Dataset, Found],
+    test: tuple[Dataset, Found] | None,
+    facts: Mapping[str, Facts] = {},
+    costs_from: str = "",
+) -> Study:
+    """Compare on `test`, or without one by cross-validation. The rival and all thresholds come from `val`."""
+    fitted, fitted_found = val
+    dataset, found = test or val
+    facts = {name: facts.get(name, Facts()) for name in found}
+
+    def ensemble(name: str, one: Fusion) -> Row:
+        used = {member: found[member] for member in one.members}
+        boxes = one.apply_all(used) if test else cross_validated(dataset, used, one)
+        return _row(name, dataset, boxes, one.thresholds, _total([facts[member] for member in used]))
+
+    members = {
+        name: _row(
+            name,
+            dataset,
+            boxes,
+            own_thresholds(fitted.truth, fitted_found[name], fitted.classes),
+            facts[name],
+        )
+        for name, boxes in found.items()
+    }
+    baselines = [ensemble(*named) for named in fit_baselines(fitted, fitted_found, config).items()]
+    chosen, blocks = ensemble("Chosen ensemble", fusion), Blocks.of(dataset.samples)
+    rival = members[
+        max(found, key=lambda name: evaluate(fitted.truth, fitted_found[name], fitted.classes).map50)
+    ]
+    verdict = Verdict(
+        rival,
+        chosen.scores.map50 - rival.scores.map50,
+        gain_interval(dataset.truth, chosen.found, rival.found, blocks),
+        blocks.description,
+        _fusing_ms(fusion, found),
+    )
+    calibrations: list[BeforeAfter] = [
+        (
+            name,
+            found[name],
+            [replace(boxes, scores=calibration(boxes, fusion.classes)) for boxes in found[name]],
+        )
+        for name, calibration in fusion.members.items()
+    ]
+    uncalibrated = fusion.model_copy(update={"fused": Calibration()})
+    calibrations.append((chosen.name, ensemble("", uncalibrated).found, chosen.found))
+    return Study(
+        dataset,
+        list(members.values()),
+        chosen,
+        baselines,
+        calibrations,
+        fusion,
+        verdict,
+        bool(test),
+        costs_from,
+    )
+
+
+def _row(
+    name: str,
+    dataset: Dataset,
+    found: Sequence[Detections],
+    thresholds: Mapping[str, float] | None,
+    facts: Facts,
+) -> Row:
+    scores = evaluate(dataset.truth, found, dataset.classes, thresholds)
+    return Row(name, found, scores, map50_by_size(dataset.truth, found), facts)
+
+
+def _total(members: Sequence[Facts]) -> Facts:
+    """A sum is known only if all its parts are."""
+    latency = [one.latency_ms for one in members if one.latency_ms is not None]
+    parameters = [one.parameters for one in members if one.parameters is not None]
+    return Facts(
+        sum(latency) if len(latency) == len(members) else None,
+        sum(parameters) if len(parameters) == len(members) else None,
+    )
+
+
+def _fusing_ms(fusion: Fusion, found: Found) -> float:
+    seconds = []
+    for image in zip(*(found[name][:TIMED_IMAGES] for name in fusion.members), strict=True):
+        start = time.perf_counter()
+        fusion.apply(dict(zip(fusion.members, image, strict=True)))
+        seconds.append(time.perf_counter() - start)
+    return 1000 * float(np.median(seconds))

@@ -1,0 +1,79 @@
+import base64
+import re
+from html import unescape
+from xml.etree import ElementTree
+
+import pytest
+from PIL import Image
+
+from raydet.boxes import Detections
+from raydet.config import EnsembleConfig
+from raydet.data.dataset import Dataset, Sample
+from raydet.ensemble import fit_fusion
+from raydet.report import Facts, study_detector, study_ensemble, write_report
+
+CLASS, FIRST, SECOND = r"<script>$\bad$ 烟", "_<b>a", "$b$"
+BOXES = [[20 + 40 * i, 20, 30, 10, 0.3] for i in range(4)]
+FACTS = {FIRST: Facts(30, 2_000_000, [3, 2], {2: 0.5}), SECOND: Facts(12, 500_000)}
+
+
+def split(name, first, second, path=None):
+    """Each member finds the given objects, and has one false alarm."""
+    samples = tuple(Sample(f"<i>{i}.png", Detections.of(BOXES), path, split=name) for i in range(10))
+    found = {
+        member: [Detections.of([*BOXES[rows], [9, 60, 9, 9, 0]], scores=[0.9] * len(BOXES[rows]) + [0.2])]
+        * 10
+        for member, rows in ((FIRST, first), (SECOND, second))
+    }
+    return Dataset((CLASS, "absent"), samples, True), found
+
+
+def page(tmp_path, study):
+    write_report(tmp_path / "report.html", study)
+    return (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def words(html):
+    return " ".join(unescape(re.sub(r"(?s)<style>.*</style>|<[^>]*>", " ", html)).split())
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    val = split("val", slice(0, 3), slice(2, 4))
+    return fit_fusion(*val, EnsembleConfig()), EnsembleConfig(), val
+
+
+def test_the_verdict_is_on_test_against_the_best_member_on_val(fitted, tmp_path):
+    Image.new("RGB", (200, 80)).save(tmp_path / "image.png")
+    test = split("test", slice(0, 1), slice(1, 3), tmp_path / "image.png")
+    html = page(tmp_path, study_ensemble(*fitted, test, FACTS, "Timed on a desk."))
+    text = words(html)
+    assert f"The ensemble beats its best member, {FIRST} mAP50 0.750 against 0.250" in text
+    assert "+50.0 95% interval +50.0 to +50.0" in text
+    for expected in ("over 10 runs of neighbouring frames", "2.50 M 42 ms", "Timed on a desk.", "Training"):
+        assert expected in text
+    assert html.count("data:image/jpeg") == 10  # the last object of each image is missed
+
+    assert not re.search(r"<script|<b>a|<i>\d", html)
+    assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)"', html))
+    charts = [base64.b64decode(chart) for chart in re.findall(r"svg\+xml;base64,([^\"]*)", html)]
+    drawn = {text for chart in charts for text in ElementTree.fromstring(chart).itertext()}
+    assert {CLASS, FIRST, SECOND} <= drawn
+
+
+def test_without_a_test_split_the_page_says_so(fitted, tmp_path):
+    text = words(page(tmp_path, study_ensemble(*fitted, None)))
+    assert "There is no test split" in text
+    assert "2 detectors against 1" in text
+
+
+def test_no_gain_is_not_called_one(fitted, tmp_path):
+    text = words(page(tmp_path, study_ensemble(*fitted, split("test", slice(0, 2), slice(0, 2)))))
+    assert "do not show that the ensemble beats" in text
+
+
+def test_a_detector_that_finds_nothing(fitted, tmp_path):
+    dataset, _ = fitted[2]
+    text = words(page(tmp_path, study_detector("silent", dataset, [Detections.of()] * 10)))
+    assert "silent mAP50 0.000" in text
+    assert text.count("no box") == 12
