@@ -40,8 +40,8 @@ def run_demo(out: Path) -> Demo:
     scores = run(load_config(RECIPE), data, out / "run")
     images = sorted(data.glob("JPEGImages/test-*.jpg"))[:12]
     predict(out / "run" / "bundle", images, out / "drawn" / "boxes.csv", draw_to=out / "drawn")
-    with serve(out / "run" / "bundle", port=0) as url, requests.Session() as client:
+    with serve(out / "run" / "bundle", port=0) as server, requests.Session() as client:
         client.trust_env = False  # a proxy cannot reach this machine's loopback
-        response = client.post(f"{url}/v1/detect", files={"image": images[0].read_bytes()}, timeout=120)
+        response = client.post(f"{server.url}/v1/detect", files={"image": images[0].read_bytes()}, timeout=120)
         response.raise_for_status()
     return Demo(scores, images[0], response.json())

@@ -67,9 +67,8 @@ def finished_run(tmp_path_factory, recipe, scenes):
 @pytest.fixture
 def make_job(recipe, few_scenes, tmp_path):
     """Prepared jobs on a few scenes. Overrides are below `members.NAME`."""
-    from raydet.training.loop import prepare
-
     from raydet.pipeline.plan import make_plan
+    from raydet.training.prepare import prepare
 
     def make(name, *overrides, out="run"):
         config = load_config(recipe, [f"members.{name}.{override}" for override in overrides])

@@ -50,9 +50,9 @@ def make_plan(config: Config, data: Path, out: Path) -> Plan:
         predictions = {split: folder / f"{split}-{contents[split]}.csv" for split in scored}
         jobs[name] = Job(name, folder, spec, start, member.train, member.resources, dataset, predictions)
 
-    fingerprint = _digest(
-        [{name: job.folder.name for name, job in jobs.items()}, contents, config.ensemble.model_dump()]
-    )
+    folders = {name: job.folder.name for name, job in jobs.items()}
+    groups = [sample.group for sample in dataset.samples]  # they decide the fusion's folds
+    fingerprint = _digest([folders, contents, groups, config.model_dump(include={"ensemble", "serve"})])
     return Plan(config.model_copy(update={"members": members}), dataset, scored, jobs, fingerprint)
 
 

@@ -1,97 +1,139 @@
-"""The HTTP interface. It knows nothing of Ray: it is given a function that detects."""
+"""The HTTP interface."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
-from fastapi import FastAPI, HTTPException, Query, Request
-from pydantic import BaseModel, Field
-from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import UploadFile
-from starlette.types import Message
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST
 
-from raydet.boxes import Detections, corners
-from raydet.data.images import ImageTooLargeError, Pixels, read_image
-from raydet.errors import UserError
+from raydet.data.images import MAX_PIXELS, pixel_count, read_image
+from raydet.serving.answer import answer, checked
+from raydet.serving.guards import MAX_IMAGES, Room, authorised, read_uploads, unavailable
+from raydet.serving.schemas import Answer, Answers, Health, Model, Options, Problem
 
-MAX_BODY = 64 << 20
+if TYPE_CHECKING:
+    from raydet.serving.ingress import Ingress
 
-Detect = Callable[[Pixels, float | None], Awaitable[Detections]]
+PAGE = Path(__file__).with_name("page")
+POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 
-
-class Box(BaseModel):
-    name: str = Field(serialization_alias="class")
-    score: float
-    cx: float
-    cy: float
-    w: float
-    h: float
-    angle_deg: float
-    corners: list[tuple[float, float]]
-
-
-class Answer(BaseModel):
-    width: int
-    height: int
-    detections: list[Box]
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "properties": {"image": _FILE, "images": {"type": "array", "items": _FILE}}}
+_BODY = {"multipart/form-data": {"schema": _FORM}, "application/octet-stream": {"schema": _FILE}}
 
 
-def make_api(classes: Sequence[str], detect: Detect) -> FastAPI:
-    # The stock docs pages would have a browser load scripts from another site.
-    api = FastAPI(title="raydet", docs_url=None, redoc_url=None)
+def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Problem} for status in statuses}
+
+
+def make_api(ingress: "Ingress") -> FastAPI:
+    api = FastAPIOffline(title="raydet", redoc_url=None)
+    guarded = APIRouter(dependencies=[Depends(authorised)], responses=_problems(401))
+    images, pixels = Room(), Room()
+
+    @guarded.post(
+        "/v1/detect",
+        response_model_exclude_none=True,
+        responses=_problems(400, 408, 413, 422, 503),
+        openapi_extra={"requestBody": {"required": True, "content": _BODY}},
+    )
+    async def detect(request: Request, options: Annotated[Options, Query()]) -> Answer | Answers:
+        """Boxes for the raw body or the field `image`. Several files, or `images`, give `results`."""
+        limit = ingress.graph.settings.max_pending
+        with _timed(ingress), images.take(1, limit):
+            uploads, several = await read_uploads(request)
+            total = sum(checked(pixel_count, *upload) for upload in uploads)
+            if len(uploads) > min(MAX_IMAGES, limit) or total > MAX_PIXELS:
+                raise HTTPException(
+                    413, f"Send at most {min(MAX_IMAGES, limit)} images and {MAX_PIXELS:,} pixels at a time."
+                )
+            with (
+                images.take(len(uploads) - 1, limit),
+                pixels.take(total, MAX_PIXELS),
+                ingress.graph.in_use() as graph,
+            ):
+                decoded = [await asyncio.to_thread(checked, read_image, *upload) for upload in uploads]
+                answers = await asyncio.gather(
+                    *(
+                        answer(graph, name, image, options)
+                        for (name, _), image in zip(uploads, decoded, strict=True)
+                    )
+                )
+        return Answers(results=answers) if several else answers[0]
+
+    @guarded.get("/v1/model")
+    async def model() -> Model:
+        """The bundle that is being served."""
+        fusion = ingress.graph.manifest.fusion
+        return Model(
+            classes=list(fusion.classes),
+            oriented=fusion.oriented,
+            members=list(ingress.graph.manifest.members),
+            thresholds=fusion.thresholds,
+            bundle=ingress.graph.checksum,
+            refused=ingress.refused,
+        )
+
+    @guarded.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(ingress.telemetry.text(), media_type=CONTENT_TYPE_LATEST)
 
     @api.get("/healthz")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    async def live() -> Health:
+        """Liveness: the ingress is running."""
+        return Health(status="ok")
 
-    @api.post("/v1/detect")
-    async def detect_objects(
-        request: Request, min_score: Annotated[float | None, Query(ge=0, le=1)] = None
-    ) -> Answer:
-        """Boxes for the image in the multipart field `image`, or in the raw body."""
-        try:
-            image = await run_in_threadpool(read_image, await _upload(request))
-        except UserError as error:
-            raise HTTPException(413 if isinstance(error, ImageTooLargeError) else 400, str(error)) from None
-        found = await detect(image, min_score)
-        return Answer(width=image.shape[1], height=image.shape[0], detections=_boxes(found, classes))
+    @api.get("/readyz", responses=_problems(503))
+    async def ready() -> Health:
+        """Readiness: enough members are up to answer."""
+        graph = ingress.graph
+        missing = [name for name, member in graph.members.items() if member.down.is_set()]
+        if not graph.manifest.fusion_for(graph.members.keys() - missing):
+            raise unavailable("No member is up.")
+        return Health(status="partial" if missing else "ok", missing=missing)
 
+    @api.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return Response(
+            (PAGE / "index.html").read_bytes(),
+            media_type="text/html",
+            headers={"Content-Security-Policy": POLICY},
+        )
+
+    @api.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        faults = (f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors())
+        return JSONResponse({"detail": " ".join(faults)}, 422)
+
+    @api.exception_handler(Exception)
+    async def failed(_: Request, error: Exception) -> Response:
+        return JSONResponse({"detail": f"The server failed ({type(error).__name__})."}, 500)
+
+    api.include_router(guarded)
+    api.mount("/page", StaticFiles(directory=PAGE))
     return api
 
 
-async def _upload(request: Request) -> bytes:
-    received = 0
-
-    async def receive_within_limit() -> Message:
-        nonlocal received
-        message = await request.receive()
-        received += len(message.get("body", b""))
-        if max(received, int(request.headers.get("content-length", 0))) > MAX_BODY:
-            raise HTTPException(413, f"The body is over {MAX_BODY >> 20} MB. Send a smaller file.")
-        return message
-
-    limited = Request(request.scope, receive_within_limit)
-    if not request.headers.get("content-type", "").lower().startswith("multipart/"):
-        return await limited.body()
-    async with limited.form() as form:
-        files = form.getlist("image")
-        if len(files) != 1 or not isinstance(files[0], UploadFile):
-            raise HTTPException(400, "Send one file in the field `image`, as with curl -F image=@photo.jpg.")
-        return await files[0].read()
-
-
-def _boxes(found: Detections, classes: Sequence[str]) -> list[Box]:
-    rows = zip(found.boxes, corners(found.boxes).tolist(), found.labels, found.scores, strict=True)
-    return [
-        Box(
-            name=classes[label],
-            score=score,
-            cx=cx,
-            cy=cy,
-            w=w,
-            h=h,
-            angle_deg=np.degrees(angle),
-            corners=outline,
-        )
-        for (cx, cy, w, h, angle), outline, label, score in rows
-    ]
+@contextmanager
+def _timed(ingress: "Ingress") -> Iterator[None]:
+    started, status = time.monotonic(), 500
+    try:
+        yield
+        status = 200
+    except HTTPException as error:
+        status = error.status_code
+        raise
+    except asyncio.CancelledError:
+        status = 499  # the client left
+        raise
+    finally:
+        ingress.telemetry.requests.labels(status).observe(time.monotonic() - started)

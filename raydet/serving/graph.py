@@ -1,64 +1,143 @@
-"""The Serve graph: an ingress decodes the image, fans it out to one deployment per member, and fuses."""
+"""One bundle's members, each a Serve application of its own, so that two bundles can run side by side."""
 
 import asyncio
-import math
+import hashlib
+import re
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Self
 
 import ray
-from fastapi import FastAPI
 from ray import serve
-from ray.serve.handle import DeploymentHandle
 
 from raydet.boxes import Detections
+from raydet.cluster.resources import cluster_nodes
 from raydet.data.images import Pixels
-from raydet.ensemble import Fusion
-from raydet.inference.manifest import Manifest
-from raydet.serving.api import make_api
+from raydet.errors import UserError
+from raydet.files import sha256
+from raydet.inference.manifest import read_manifest, weights_file
+from raydet.serving.link import Link
+from raydet.serving.placement import check_room, seats, settings_for
+from raydet.serving.replica import Replica, Vault
+from raydet.serving.telemetry import Telemetry
+
+QUIET = {"log_level": "ERROR", "enable_access_log": False}
+START_SECONDS = 900  # long enough for a cluster to add nodes
 
 
-class MemberReplica:
-    def __init__(self, bundle: Path, manifest: Manifest, name: str, threads: int) -> None:
-        import torch  # here, so that the ingress never loads it
+class Graph:
+    """Constructing, `start` and `stop` block, so the ingress calls them in a thread."""
 
-        from raydet.inference.bundle import load_member
+    def __init__(self, bundle: Path, overrides: Sequence[str], prefix: str, telemetry: Telemetry) -> None:
+        self.bundle, self.telemetry = bundle.resolve(), telemetry  # a link may move on while this loads
+        self.manifest = read_manifest(self.bundle)
+        self.checksum = sha256(self.bundle / "manifest.json")
+        self.settings = settings_for(self.manifest, overrides)
+        self.id = f"{prefix}{uuid.uuid4().hex[:6]}"
+        self.apps = {name: f"{self.id}-{name}" for name in self.manifest.members}
+        self.members: dict[str, Link] = {}
+        self.users = 0
+        self.vault: Any = None
 
-        torch.set_num_threads(threads)
-        self.member = load_member(bundle, manifest, name)
-
-    def __call__(self, image: Pixels) -> Detections:
-        return self.member.predict(image)
-
-
-class Ingress:
-    """Calibrates and fuses in place: a hop to another process would cost more than the arithmetic."""
-
-    def __init__(self, fusion: Fusion, members: dict[str, DeploymentHandle]) -> None:
-        self.fusion, self.members = fusion, members
-
-    def __serve_build_asgi_app__(self) -> FastAPI:
-        return make_api(self.fusion.classes, self.detect)
-
-    async def detect(self, image: Pixels, min_score: float | None) -> Detections:
-        shared = ray.put(image)
-        answers = await asyncio.gather(*(member.remote(shared) for member in self.members.values()))
-        return self.fusion.operating(
-            self.fusion.apply(dict(zip(self.members, answers, strict=True))), min_score
+    def start(self, can_grow: bool) -> None:
+        """Return once every member answers. On a cluster that `can_grow`, wait for room."""
+        nodes = cluster_nodes()
+        if not can_grow:
+            check_room(self.settings, nodes, ray.available_resources())
+        weights = {name: self._weights(name) for name in self.apps}
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        self.vault = (
+            ray.remote(num_cpus=0, max_restarts=-1, label_selector=here)(Vault)
+            .options(name=self.id)
+            .remote(weights)
         )
+        targets = []
+        for name, seat in seats(self.settings, nodes).items():
+            wanted = self.settings.members[name]
+            scaling: dict[str, Any] = {"num_replicas": wanted.replicas}
+            if wanted.max_replicas:
+                limits = {"min_replicas": wanted.replicas, "max_replicas": wanted.max_replicas}
+                scaling = {
+                    "autoscaling_config": limits
+                    | {"target_ongoing_requests": wanted.max_batch, "upscale_delay_s": 5}
+                }
+            deployment = serve.deployment(
+                Replica,
+                name=name,
+                ray_actor_options={"num_cpus": seat.cpus, "num_gpus": seat.gpus},
+                max_ongoing_requests=2 * wanted.max_batch,
+                max_constructor_retry_count=1,
+                health_check_period_s=1,
+                **scaling,
+            )
+            app = deployment.bind(self.id, self.manifest, name, seat.threads, wanted.max_batch)
+            targets.append(serve.RunTarget(app, self.apps[name], route_prefix=None, logging_config=QUIET))
+        handles = serve.run_many(targets, wait_for_applications_running=False)
+        for name, handle in zip(self.apps, handles, strict=True):
+            self.members[name] = Link(name, handle, self.settings.deadline, self.telemetry)
+        self._wait_until_running()
+
+    def _weights(self, name: str) -> bytes:
+        content = weights_file(self.bundle, name).read_bytes()
+        if hashlib.sha256(content).hexdigest() != self.manifest.members[name].sha256:
+            raise UserError(f"{self.bundle}: changed while it was being read. Offer it again.")
+        return content
+
+    def _wait_until_running(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while True:
+            applications = serve.status().applications
+            states = [applications[app] for app in self.apps.values()]
+            if all(state.status == "RUNNING" for state in states):
+                return
+            messages = "\n".join(one.message for state in states for one in state.deployments.values())
+            if any(state.status == "DEPLOY_FAILED" for state in states) or time.monotonic() > deadline:
+                raise UserError(
+                    f"{self.bundle}: {refusal(messages) or f'its members did not start: {messages}'}"
+                )
+            time.sleep(0.5)
+
+    def stop(self) -> None:
+        for member in self.members.values():
+            member.handle.shutdown()
+        for app in self.apps.values():
+            serve.delete(app)
+        if self.vault:
+            ray.kill(self.vault)
+
+    async def check_replicas(self) -> None:
+        applications = (await asyncio.to_thread(serve.status)).applications
+        for name, member in self.members.items():
+            app = applications.get(self.apps[name])
+            running = (
+                sum(one.replica_states.get("RUNNING", 0) for one in app.deployments.values()) if app else 0
+            )
+            self.telemetry.replicas.labels(name).set(running)
+            member.down.clear() if running else member.down.set()
+
+    @contextmanager
+    def in_use(self) -> Iterator[Self]:
+        """A request keeps to the graph that it began with, and that graph outlives it."""
+        self.users += 1
+        try:
+            yield self
+        finally:
+            self.users -= 1
+
+    async def ask(self, image: Pixels) -> dict[str, Detections]:
+        """The boxes of the members that answer."""
+        shared = await asyncio.to_thread(ray.put, image)
+        answers = await asyncio.gather(*(member.ask(shared) for member in self.members.values()))
+        found = {name: boxes for name, boxes in zip(self.members, answers, strict=True) if boxes is not None}
+        if 0 < len(found) < len(self.members):
+            self.telemetry.partial.inc()
+        return found
 
 
-def build_graph(bundle: Path, manifest: Manifest, cpus: int, gpus: int) -> serve.Application:
-    """The members share a machine of `cpus` and `gpus` evenly."""
-    count = len(manifest.members)
-    share = {"num_cpus": cpus // count or math.floor(100 * cpus / count) / 100}
-    if gpus:
-        share["num_gpus"] = math.floor(100 / math.ceil(count / gpus)) / 100
-    member = serve.deployment(
-        MemberReplica, ray_actor_options=share, max_ongoing_requests=1, max_constructor_retry_count=1
-    )
-    members = {
-        name: member.options(name=f"member-{name}").bind(bundle, manifest, name, max(cpus // count, 1))
-        for name in manifest.members
-    }
-    return serve.deployment(serve.ingress()(Ingress), ray_actor_options={"num_cpus": 0}).bind(
-        manifest.fusion, members
-    )
+def refusal(report: str) -> str | None:
+    """The message of a `UserError` in a replica: Serve passes on exceptions at start-up only as text."""
+    found = re.findall(r"raydet\.errors\.UserError: (.*)", report)
+    return found[-1] if found else None

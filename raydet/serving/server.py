@@ -1,50 +1,112 @@
-"""Starting and stopping the endpoint."""
+"""The endpoint on this machine: starting it, offering it a new bundle, and stopping it."""
 
+import io
 import logging
-import re
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
 
 import ray.serve
+from ray.serve.handle import DeploymentHandle
 
-from raydet.cluster.resources import cluster_nodes
 from raydet.cluster.start import connected
 from raydet.errors import UserError
 from raydet.inference.manifest import read_manifest
-from raydet.serving.graph import build_graph
+from raydet.serving import ingress
+from raydet.serving.graph import QUIET, refusal
+from raydet.serving.guards import check_exposure
+from raydet.serving.placement import settings_for
 
 log = logging.getLogger(__name__)
 
+APP = "raydet"
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    bundle: Path
+    handle: DeploymentHandle
+    started_with: object
+
+    def reload(self) -> None:
+        """Change to the bundle that is now at the same path, without failing a request.
+
+        If it is unfit, raise `UserError` and go on serving the old one.
+        """
+        if cause := self.handle.reload.remote().result():
+            raise UserError(cause)
+
+    def watch(self, interval: float = 2) -> None:
+        """For ever, reload when the bundle's files have changed and then stayed the same for `interval`."""
+        offered = before = self.started_with
+        while True:
+            time.sleep(interval)
+            now = _signature(self.bundle)
+            if now and now == before != offered:
+                offered = now
+                log.info("%s has changed: loading it", self.bundle)
+                try:
+                    self.reload()
+                    log.info("Serving the new bundle")
+                except UserError as error:
+                    log.error("Still serving the old bundle. %s", error)
+            before = now
+
+
+def _signature(bundle: Path) -> object:
+    try:
+        return {path.resolve(): (path.stat().st_size, path.stat().st_mtime_ns) for path in bundle.iterdir()}
+    except OSError:  # it is being replaced
+        return None
+
 
 @contextmanager
-def serve(bundle: Path | str, host: str = "127.0.0.1", port: int = 8000) -> Iterator[str]:
-    """Serve a bundle for the length of the block, and yield its URL. Port 0 takes any free port."""
+def serve(
+    bundle: Path | str, host: str = "127.0.0.1", port: int = 8000, overrides: Sequence[str] = ()
+) -> Iterator[Server]:
+    """Serve a bundle for the length of the block. Port 0 takes any free port.
+
+    `overrides` change the recipe's `serve` section, as in `serve.members.yolo.replicas=2`.
+    """
     bundle = Path(bundle)
-    manifest = read_manifest(bundle)
+    signature, manifest = _signature(bundle), read_manifest(bundle)
+    settings_for(manifest, overrides)
+    check_exposure(host)
     try:
         with socket.create_server((host, port)) as trial:
             port = trial.getsockname()[1]
     except OSError as error:
         raise UserError(
-            f"cannot listen on {host}:{port} ({error.strerror}). Choose another --host or --port."
+            f"cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
         ) from None
+
     log.info("Loading %s", ", ".join(manifest.members))
-    with connected():
-        logs = {"log_level": "ERROR", "enable_access_log": False}
+    source = {"bundle": str(bundle.absolute()), "overrides": list(overrides), "can_grow": False}
+    with ExitStack() as stack:
+        stack.enter_context(connected())
+        if ray.serve.status().proxies:  # its address would silently win over ours
+            raise UserError(
+                "Ray Serve is running here already. Stop it, or use `serve deploy` (docs/serving.md)."
+            )
+        stack.callback(_stop_serve)
+        ray.serve.start(http_options={"host": host, "port": port}, logging_config=QUIET)
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
-        ray.serve.start(http_options={"host": host, "port": port}, logging_config=logs)
         try:
-            node = cluster_nodes()[0]
-            try:
-                ray.serve.run(
-                    build_graph(bundle.resolve(), manifest, node.cpus, node.gpus), logging_config=logs
-                )
-            except RuntimeError as error:  # Serve passes on a replica's exception only as text
-                if refusal := re.search(r"raydet\.errors\.UserError: (.*)", str(error)):
-                    raise UserError(refusal[1]) from None
-                raise
-            yield f"http://{host}:{port}"
-        finally:
-            ray.serve.shutdown()
+            app = ingress.deployment.options(user_config=source).bind()
+            handle = ray.serve.run(app, name=APP, logging_config=QUIET)
+        except RuntimeError as error:
+            if cause := refusal(str(error)):
+                raise UserError(cause) from None
+            raise
+        yield Server(f"http://{host}:{port}", bundle, handle, signature)
+
+
+def _stop_serve() -> None:
+    # Serve's controller ends by killing itself, which Ray would report on stdout as a failure.
+    with redirect_stdout(io.StringIO()):
+        ray.serve.shutdown()
+        time.sleep(0.5)

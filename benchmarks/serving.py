@@ -1,0 +1,67 @@
+"""The endpoint's throughput and latency, beside batch prediction in one process on the same cores.
+
+python benchmarks/serving.py BUNDLE IMAGE_FOLDER
+"""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+import requests
+import typer
+
+import raydet
+from raydet.data.images import read_image
+from raydet.data.names import IMAGE_SUFFIXES, list_files
+
+CLIENTS = (1, 8)
+BATCH = 4
+
+
+def in_process(bundle: Path, images: list[bytes]) -> tuple[float, list[int]]:
+    """Images a second, and the number of boxes in each image."""
+    ensemble = raydet.load_bundle(bundle)
+    ensemble.predict(read_image(images[0]))
+    counts, started = [], time.perf_counter()
+    for start in range(0, len(images), BATCH):
+        batch = [read_image(image) for image in images[start : start + BATCH]]
+        found = {name: member.predict_batch(batch) for name, member in ensemble.members.items()}
+        counts += [len(ensemble.fusion.operating(fused)) for fused in ensemble.fusion.apply_all(found)]
+    return len(images) / (time.perf_counter() - started), counts
+
+
+def served(url: str, images: list[bytes], clients: int) -> tuple[float, list[int], list[float]]:
+    """Images a second, the number of boxes in each image, and each request's seconds."""
+
+    def send(image: bytes) -> tuple[int, float]:
+        started = time.perf_counter()
+        answer = requests.post(f"{url}/v1/detect", data=image, timeout=120).json()
+        assert not answer["partial"]
+        return len(answer["detections"]), time.perf_counter() - started
+
+    send(images[0])
+    started = time.perf_counter()
+    with ThreadPoolExecutor(clients) as pool:
+        counts, seconds = zip(*pool.map(send, images), strict=True)
+    return len(images) / (time.perf_counter() - started), list(counts), list(seconds)
+
+
+def main(bundle: Path, folder: Path, count: int = 100) -> None:
+    images = [path.read_bytes() for path in islice(cycle(list_files(folder, IMAGE_SUFFIXES).values()), count)]
+    reference, expected = in_process(bundle, images)
+    print(f"in one process, batches of {BATCH}: {reference:.2f} images/s")
+    with raydet.serve(bundle, port=0) as server:
+        for clients in CLIENTS:
+            rate, counts, seconds = served(server.url, images, clients)
+            p50, p99 = np.percentile(seconds, [50, 99])
+            agree = sum(ours == theirs for ours, theirs in zip(counts, expected, strict=True))
+            print(
+                f"served to {clients} client(s): {rate:.2f} images/s, ratio {rate / reference:.2f}, "
+                f"p50 {p50:.2f} s, p99 {p99:.2f} s; same number of boxes in {agree} of {count} images"
+            )
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,63 @@
+"""A member as a Serve deployment."""
+
+import asyncio
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import ray
+from ray import serve
+
+from raydet.boxes import Detections
+from raydet.data.images import Pixels
+from raydet.inference.manifest import Manifest, weights_file
+
+
+class Vault:
+    """Holds a bundle's weights, so that a replica can start on any node, even once the folder is gone."""
+
+    def __init__(self, weights: dict[str, bytes]) -> None:
+        self.weights = weights
+
+    def get(self, name: str) -> bytes:
+        return self.weights[name]
+
+
+class Replica:
+    def __init__(self, vault: str, manifest: Manifest, name: str, threads: int, max_batch: int) -> None:
+        import torch  # here, so that the ingress never loads it
+
+        from raydet.inference.bundle import load_member
+
+        with tempfile.TemporaryDirectory() as folder:
+            weights_file(Path(folder), name).write_bytes(ray.get(ray.get_actor(vault).get.remote(name)))
+            self.member = load_member(Path(folder), manifest, name)
+        self.thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
+        self.thread.submit(
+            self.member.predict, np.zeros((64, 64, 3), np.uint8)
+        ).result()  # compiles the kernels
+        self.batched.set_max_batch_size(max_batch)
+
+    async def __call__(self, image: Pixels) -> Detections:
+        result = await self.batched(image)
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    @serve.batch(batch_wait_timeout_s=0)  # a batch is whatever came while the last one ran
+    async def batched(self, images: list[Pixels]) -> Sequence[Detections | Exception]:
+        return await asyncio.wrap_future(
+            self.thread.submit(each_on_its_own, self.member.predict_batch, images)
+        )
+
+
+def each_on_its_own(
+    predict: Callable[[list[Pixels]], list[Detections]], images: list[Pixels]
+) -> Sequence[Detections | Exception]:
+    """An exception would fail the whole batch, so it is returned in the slot of the image that caused it."""
+    try:
+        return predict(images)
+    except Exception as error:
+        return [error] if len(images) == 1 else [each_on_its_own(predict, [image])[0] for image in images]

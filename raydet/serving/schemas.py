@@ -1,0 +1,86 @@
+"""What the endpoint takes and answers."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from raydet.boxes import Detections, corners
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt threshold must not pass for the default
+
+    min_score: float | None = Field(
+        None, ge=0, le=1, description="One threshold in place of each class's own."
+    )
+    members: bool = Field(False, description="Add each member's own boxes.")
+    preview: bool = Field(False, description="Add a picture of the image.")
+
+
+class Box(BaseModel):
+    name: str = Field(serialization_alias="class")
+    score: float
+    cx: float
+    cy: float
+    w: float
+    h: float
+    angle_deg: float = Field(description="Clockwise on screen.")
+    corners: list[tuple[float, float]]
+
+    @classmethod
+    def all_of(cls, found: Detections, classes: Sequence[str]) -> list[Self]:
+        rows = zip(
+            found.boxes.tolist(), corners(found.boxes).tolist(), found.labels, found.scores, strict=True
+        )
+        return [
+            cls(
+                name=classes[label],
+                score=score,
+                cx=cx,
+                cy=cy,
+                w=w,
+                h=h,
+                angle_deg=np.degrees(angle),
+                corners=outline,
+            )
+            for (cx, cy, w, h, angle), outline, label, score in rows
+        ]
+
+
+class Answer(BaseModel):
+    detections: list[Box]
+    partial: bool = Field(
+        description="Some members did not answer, so more objects than usual may be missed."
+    )
+    missing: list[str] = Field(description="The members that did not answer.")
+    thresholds: dict[str, float] = Field(description="The operating thresholds of the fusion that answered.")
+    width: int
+    height: int
+    bundle: str = Field(description="The checksum of the bundle that answered.")
+    image: str | None = Field(None, description="The uploaded file's name.")
+    members: dict[str, list[Box]] | None = Field(None, description="Each member's boxes, with raw scores.")
+    preview: str | None = Field(None, description="The image as the members saw it, as a JPEG data URL.")
+
+
+class Answers(BaseModel):
+    results: list[Answer]
+
+
+class Model(BaseModel):
+    classes: list[str]
+    oriented: bool
+    members: list[str]
+    thresholds: dict[str, float]
+    bundle: str = Field(description="The SHA-256 of manifest.json, which holds the weights' checksums.")
+    refused: str | None = Field(description="Why the latest new bundle was not taken, if it was not.")
+
+
+class Health(BaseModel):
+    status: str
+    missing: list[str] = []
+
+
+class Problem(BaseModel):
+    detail: str

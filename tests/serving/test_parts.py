@@ -1,0 +1,54 @@
+import socket
+
+import pytest
+
+import raydet
+from raydet.cluster.resources import Node
+from raydet.config import ReplicaConfig, ServeConfig
+from raydet.errors import UserError
+from raydet.serving.guards import TOKEN_VARIABLE, check_exposure
+from raydet.serving.placement import Seat, check_room, seats
+from raydet.serving.replica import each_on_its_own
+
+THREE = ServeConfig(members=dict.fromkeys("abc", ReplicaConfig()))
+
+
+@pytest.mark.parametrize(
+    ("node", "seat"),
+    [(Node(2, 0), Seat(0.33, 0, 1)), (Node(12, 1), Seat(2, 0.16, 4)), (Node(48, 8), Seat(8, 1, 16))],
+)
+def test_two_bundles_fit_by_default(node, seat):
+    assert seats(THREE, [node]) == dict.fromkeys("abc", seat)
+    check_room(THREE, [node], {"CPU": node.cpus - 3 * seat.cpus, "GPU": node.gpus - 3 * seat.gpus})
+
+
+@pytest.mark.parametrize("wanted", [ReplicaConfig(replicas=3, cpus=1), ReplicaConfig(gpus=0.5)])
+def test_replicas_without_room_are_refused(wanted):
+    with pytest.raises(UserError, match="are free"):
+        check_room(ServeConfig(members={"a": wanted}), [Node(2, 0)], {"CPU": 2})
+
+
+def test_a_failing_image_leaves_the_rest_of_its_batch_whole():
+    first, failure, last = each_on_its_own(lambda numbers: [1 / number for number in numbers], [2, 0, 4])
+    assert (first, type(failure), last) == (0.5, ZeroDivisionError, 0.25)
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "", "::", "example"])
+def test_other_addresses_need_a_token(monkeypatch, host):
+    monkeypatch.setenv(TOKEN_VARIABLE, " ")
+    with pytest.raises(UserError, match=TOKEN_VARIABLE):
+        check_exposure(host)
+    monkeypatch.setenv(TOKEN_VARIABLE, "secret")
+    check_exposure(host)
+
+
+def test_mistakes_are_refused_before_ray_starts(finished_run, monkeypatch):
+    monkeypatch.setattr("raydet.serving.server.connected", lambda: pytest.fail("Ray was started"))
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        for options, message in [
+            ({"port": busy.getsockname()[1]}, "cannot listen"),
+            ({"overrides": ["serve.members.yoyo.replicas=2"]}, "members are"),
+            ({"overrides": ["serve.deadlin=2"]}, "unknown key"),
+        ]:
+            with pytest.raises(UserError, match=message), raydet.serve(finished_run / "bundle", **options):
+                pass

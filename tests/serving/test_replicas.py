@@ -1,0 +1,57 @@
+"""Retries, deadlines and autoscaling, on a server that is set up for them."""
+
+import io
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from PIL import Image
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture(scope="module")
+def client(start_server, finished_run):
+    settings = (
+        "serve.deadline=8",
+        "serve.members.rcnn.replicas=2",
+        "serve.members.yolo={max_replicas: 2, max_batch: 1}",
+    )
+    return start_server(finished_run / "bundle", *settings)
+
+
+def test_a_late_member_is_left_out(client, photo):
+    held = client.replicas("yolo")[0]
+    held.suspend()
+    try:
+        assert client.detect(photo).json()["missing"] == ["yolo"]
+    finally:
+        held.resume()
+    assert 'cause="deadline",member="yolo"} 1' in client("GET", "/metrics").text
+    assert not client.detect(photo).json()["partial"]
+
+
+def test_a_request_caught_on_a_dying_replica_is_retried(client, photo):
+    doomed = client.replicas("rcnn")[0]
+    with ThreadPoolExecutor(8) as pool:
+        sent = [pool.submit(client.detect, photo) for _ in range(120)]
+        sent[30].result()
+        doomed.suspend()  # so that requests are sure to be on it
+        time.sleep(0.5)
+        doomed.kill()
+    assert {(future.result().status_code, future.result().json()["partial"]) for future in sent} == {
+        (200, False)
+    }
+    assert 'raydet_member_retries_total{member="rcnn"}' in client("GET", "/metrics").text
+
+
+def test_replicas_follow_the_load(client, photo):
+    large = io.BytesIO()
+    Image.open(io.BytesIO(photo)).resize((800, 800)).save(large, "JPEG")
+    with ThreadPoolExecutor(6) as pool:
+        client.wait_until(
+            lambda: (
+                list(pool.map(client.detect, [large.getvalue()] * 12)) and len(client.replicas("yolo")) == 2
+            )
+        )
+    assert len(client.replicas("yolo")) == 2
