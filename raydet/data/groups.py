@@ -1,6 +1,7 @@
 """groups.csv: which images are alike, such as those of one flight or site."""
 
 import logging
+import unicodedata
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +42,8 @@ def _read(path: Path, index: ImageIndex) -> dict[str, str]:
     with Faults(path) as faults:
         for line, row in table.rows(faults):
             try:
-                image, group = index.find(table.text(row, table.form[0])), table.text(row, "group")
+                image = index.find(table.text(row, table.form[0]))
+                group = unicodedata.normalize("NFKC", table.text(row, "group"))
                 if image and group and groups.setdefault(image, group) != group:
                     raise ValueError(f"{image!r} is in both {groups[image]!r} and {group!r}. Keep it in one.")
             except ValueError as error:

@@ -73,7 +73,9 @@ class Legend:
             if not isinstance(names, list):
                 return {int(label): str(name) for label, name in names.items()}, {}
             return dict(enumerate(map(str, names))), {}
-        except (ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
+        except (json.JSONDecodeError, yaml.YAMLError) as error:
+            raise UserError(f"{self.names}: correct its syntax: {error}") from None
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise UserError(
                 f"{self.names}: holds no class names. Give a classes.txt, a data.yaml with `names`, or COCO "
                 "annotations with `categories` and `images`."

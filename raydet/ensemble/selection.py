@@ -11,6 +11,7 @@ from raydet.data.faults import listing
 from raydet.ensemble.fitting import Fitter
 from raydet.ensemble.recipe import Recipe, Selection, Trial
 from raydet.errors import UserError
+from raydet.metrics.matching import match_stacks
 from raydet.metrics.stack import Stack
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ OVERLAPS = {
 }
 CALIBRATORS = (("isotonic", False), ("platt", False), ("linear", False), ("platt", True))
 USELESS = 0.05  # of the best member's mAP50: a member under this in every class is not tried
+COPY_IOU, COPY_SHARE = 0.9, 0.98  # a copy has this share of its boxes this close to the original's
 MOST_SUBSETS = 10
 MARGIN = 0.002  # in merit: a smaller gain from another calibrator or from fewer members is taken for noise
 
@@ -138,15 +140,20 @@ class Search:
     def _useful(self, members: list[str]) -> list[str]:
         """Without copies and members that find nothing, which could only add noise to the choices."""
         ranked = sorted(members, key=lambda name: (-self.ap50[name].mean(), self.latency_ms.get(name, 0)))
-        seen: dict[bytes, str] = {}
+        kept: list[str] = []
         for name in ranked:
-            found = self.fitter.found[name]
-            rows = np.column_stack([found.images, found.boxes.labels, found.boxes.boxes.round(3) + 0.0])
             if self.ap50[name].max() < USELESS * self.ap50[ranked[0]].mean():
                 self.left_out[name] = "it finds next to nothing on val"
-            elif (first := seen.setdefault(rows[np.lexsort(rows.T)].tobytes(), name)) != name:
-                self.left_out[name] = f"its boxes are those of {first}"
-        return [name for name in members if name not in self.left_out]
+            elif original := next((other for other in kept if self._copies(name, other)), None):
+                self.left_out[name] = f"its boxes are those of {original}"
+            else:
+                kept.append(name)
+        return kept
+
+    def _copies(self, name: str, original: str) -> bool:
+        """Even if rounded, rescored or cut at a threshold."""
+        overlaps = match_stacks(self.fitter.found[original], self.fitter.found[name]).overlaps
+        return bool(np.count_nonzero(overlaps >= COPY_IOU) >= COPY_SHARE * len(overlaps))
 
     def _subsets(self, members: list[str]) -> list[tuple[str, ...]]:
         """Those that fit the budget and leave no room for another member, the most promising first."""

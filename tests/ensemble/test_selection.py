@@ -66,6 +66,12 @@ def test_random_boxes_and_copies_change_nothing(fusion):
     assert padded.apply_all(more)[0].scores.tolist() == fusion.apply_all(FOUND)[0].scores.tolist()
 
 
+def test_a_rounded_and_cut_copy_is_left_out():
+    cut = [replace(boxes, boxes=boxes.boxes.round(2))[boxes.scores > 0.5] for boxes in FOUND["good"]]
+    fusion = fit_fusion(VAL, {"cut": cut, "good": FOUND["good"]}, EnsembleConfig())
+    assert fusion.selection.left_out == {"cut": "its boxes are those of good"}
+
+
 def test_calibration_leaves_a_lone_members_ap_as_it_is():
     alone = fit_fusion(VAL, {"good": FOUND["good"]}, EnsembleConfig(iou=1))
     assert scores(alone.apply_all({"good": TEST_FOUND["good"]})).map50 == scores(TEST_FOUND["good"]).map50

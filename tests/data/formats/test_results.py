@@ -95,6 +95,7 @@ def test_yolo_sizes_come_from_the_images(read, tmp_path):
         ({"b.txt": "0 .2 .2 .2 .2 .5", "classes.txt": "car"}, {}, "no image 'b'"),
         ({"b.txt": "0 .2 .2 .2 .2 .5", "classes.txt": "car"}, {"samples": ()}, "--images"),
         ({"a.1.txt": "0 .2 .2 .2 .2 .5", "data.yaml": "nc: 1"}, {}, "holds no class names"),
+        ({"a.1.txt": "0 .2 .2 .2 .2 .5", "data.yaml": "names: [a"}, {}, "correct its syntax"),
         ({"r.json": "[{"}, {"source": "r.json"}, "line 1: not JSON"),
         ({}, {"source": "ids.json"}, "not COCO results"),
         ({"r.json": coco()}, {"source": "r.json"}, "Give --names"),
