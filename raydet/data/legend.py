@@ -7,8 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-import yaml
-
 from raydet.boxes import Detections
 from raydet.data.dataset import Sample
 from raydet.data.labels import read_dataset
@@ -59,6 +57,8 @@ class Legend:
     def _tables(self) -> tuple[dict[int, str], dict[str, str]]:
         if self.names is None:
             return {}, {}
+        import yaml  # most commands meet no names file
+
         text, suffix = read_text(self.names), self.names.suffix.lower()
         try:
             if suffix == ".json":
