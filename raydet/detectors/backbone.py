@@ -10,7 +10,7 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from raydet.detectors.checkpoint import load_all, read_checkpoint, tensors_in
+from raydet.detectors.checkpoint import State, load_all, read_checkpoint, tensors_in
 from raydet.detectors.protocol import FetchError
 from raydet.errors import UserError
 from raydet.nn import lsknet
@@ -110,7 +110,7 @@ class Backbone(nn.Module):
         if self.name in lsknet.VARIANTS or not timm.get_pretrained_cfg(self.name).has_weights:
             return False
         try:
-            self._load()
+            self.body.load_state_dict(self._weights())
         except (OSError, RuntimeError) as error:
             raise FetchError(f"cannot fetch pretrained weights for {self.name} ({error})") from error
         return True
@@ -119,15 +119,19 @@ class Backbone(nn.Module):
         """Take the weights of the classifier that this backbone is part of."""
         state, fix = tensors_in(read_checkpoint(file), WRAPPERS), f"Give weights of {self.name}."
         if self.name in lsknet.VARIANTS:
-            return load_all(self.body, state, file, fix, extras=True)
+            load_all(self.body, state, file, fix, extras=True)
+            return
         try:
-            return self._load(pretrained_cfg_overlay={"state_dict": state})
-        except (KeyError, RuntimeError) as error:
+            # timm leaves whatever a file lacks at random, without a word. Then two loads differ.
+            first, second = (self._weights(pretrained_cfg_overlay={"state_dict": dict(state)}) for _ in "12")
+            torch.testing.assert_close(first, second)
+            self.body.load_state_dict(first)
+        except (AssertionError, KeyError, RuntimeError) as error:
             raise UserError(f"{file}: does not fit the backbone. {fix}") from error
 
-    def _load(self, **options: Any) -> None:
+    def _weights(self, **options: Any) -> State:
         logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier that is left out
-        self.body.load_state_dict(_create(self.name, self.strides, pretrained=True, **options).state_dict())
+        return _create(self.name, self.strides, pretrained=True, **options).state_dict()
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.body((images - self.mean) / self.std)

@@ -1,14 +1,12 @@
 """Other programs' checkpoints, read as data. No class or function that a file names is ever called."""
 
-import pickle
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, serialization
 
 from raydet.errors import UserError
 
@@ -27,16 +25,11 @@ class Inert:
 
 def read_checkpoint(file: Path) -> dict[str, Any]:
     """A safetensors or `torch.save` file, as tensors, plain containers and `Inert` objects."""
+    if not file.is_file():
+        raise UserError(f"{file}: no such file. Check the path.")
     try:
-        if file.suffix == ".safetensors":
-            return load_file(file)
-        names = torch.serialization.get_unsafe_globals_in_checkpoint(file) if zipfile.is_zipfile(file) else []
-        stand_ins: Any = [(dict if name.endswith(".ConfigDict") else Inert, name) for name in names]
-        with torch.serialization.safe_globals(stand_ins):
-            content = torch.load(file, map_location="cpu", weights_only=True)
-    except OSError as error:
-        raise UserError(f"{file}: {error.strerror or 'cannot be read'}. Check the path.") from error
-    except (pickle.PickleError, SafetensorError, EOFError, LookupError, RuntimeError, ValueError) as error:
+        content = load_file(file) if file.suffix == ".safetensors" else _unpickle(file)
+    except Exception as error:  # a damaged pickle can raise anything
         raise UserError(
             f"{file}: damaged, not a checkpoint, or not readable without running code from it. "
             "Give the file that training saved."
@@ -44,6 +37,18 @@ def read_checkpoint(file: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f"{file}: holds no named weights. Give the file that training saved.")
     return content
+
+
+def _unpickle(file: Path) -> Any:
+    trusted = serialization.get_safe_globals()
+    serialization.clear_safe_globals()  # Ultralytics adds its classes for the whole process
+    try:
+        names = serialization.get_unsafe_globals_in_checkpoint(file) if zipfile.is_zipfile(file) else []
+        stand_ins: Any = [(dict if name.endswith(".ConfigDict") else Inert, name) for name in names]
+        with serialization.safe_globals(stand_ins):
+            return torch.load(file, map_location="cpu", weights_only=True)
+    finally:
+        serialization.add_safe_globals(trusted)
 
 
 def tensors_in(checkpoint: dict[str, Any], prefixes: tuple[str, ...] = ("module.",)) -> State:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from raydet.ops.precision import widen
+
 
 class LargeSelectiveKernel(nn.Module):
     """Gates the input by a per-pixel blend of a 5-pixel and a 23-pixel view of it."""
@@ -17,7 +19,9 @@ class LargeSelectiveKernel(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         near = self.conv0(features)
-        near, far = self.conv1(near), self.conv2(self.conv_spatial(near))
+        with torch.autocast("cpu", enabled=False):  # PyTorch's bf16 gradient of this layer can be garbage
+            far = self.conv_spatial(widen(near))
+        near, far = self.conv1(near), self.conv2(far)
         both = torch.cat([near, far], dim=1)
         shares = self.conv_squeeze(torch.stack([both.mean(dim=1), both.amax(dim=1)], dim=1)).sigmoid()
         return features * self.conv(near * shares[:, :1] + far * shares[:, 1:])

@@ -1,7 +1,6 @@
 """Runs an MMRotate network as a `Detector`. Its angles are raydet's already: radians, clockwise."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -54,12 +53,14 @@ class Adapter(Detector):
         self.classes = next(node["num_classes"] for node in nodes(network) if "num_classes" in node)
         types = {node.get("type") for node in nodes(network)}
         self.takes_corners = "GVBBoxHead" in types
-        # Imported first: it explains a missing e2cnn.
-        equivariant = import_module(f"{__package__}.equivariant") if types & {"ReResNet", "ReFPN"} else None
         MMLogger.get_current_instance().setLevel("ERROR")
         with DefaultScope.overwrite_default_scope("mmrotate"):
-            built = MODELS.build(config)
-        self.network: Any = equivariant.settle(built) if equivariant else built
+            if types & {"ReResNet", "ReFPN"}:
+                from raydet.detectors.mmrotate.equivariant import build_equivariant  # needs the extra
+
+                self.network: Any = build_equivariant(lambda: MODELS.build(config))
+            else:
+                self.network = MODELS.build(config)
 
     def initialise(self, pretrained: bool | Path) -> bool:
         self.network.init_weights()

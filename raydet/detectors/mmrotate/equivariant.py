@@ -1,16 +1,20 @@
-"""Makes ReDet's e2cnn layers behave as ordinary modules, whose state is their weights."""
+"""Builds ReDet's e2cnn layers so that they behave as ordinary modules, whose state is their weights."""
 
+from collections import Counter
+from collections.abc import Callable
 from copy import deepcopy
-from typing import Self
+from typing import Any, Self
+from unittest.mock import patch
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from raydet.errors import UserError
 
 try:
-    from e2cnn.nn import R2Conv
+    from e2cnn.nn import R2Conv, init
 except ImportError:
-    raise UserError("ReDet needs the e2cnn library. Install it: pip install 'raydet[redet]'") from None
+    raise UserError("ReDet needs the e2cnn library. Install raydet with its extra: raydet[redet].") from None
 
 
 class _Uncached(R2Conv):
@@ -20,13 +24,30 @@ class _Uncached(R2Conv):
         return super().train(True)
 
 
-def settle(network: nn.Module) -> nn.Module:
-    network = deepcopy(network)  # e2cnn shares its bases among all networks, whatever their devices
+def build_equivariant(build: Callable[[], nn.Module]) -> nn.Module:
+    with patch.object(init, "_generalized_he_init_variances", deviations):
+        network = build()
     for module in network.modules():
         if isinstance(module, R2Conv):
             module.__class__ = _Uncached
             module.train()
+            expansion = module.basisexpansion  # it names each of its weights, but only counts the names
+            expansion._ids_to_basis = expansion._basis_to_ids = range(expansion.dimension())
+    network = deepcopy(network)  # e2cnn shares its bases among all networks, whatever their devices
+    for module in network.modules():
         for name, buffer in list(module.named_buffers(recurse=False)):
             if name in ("sampled_basis", "bias_expansion"):  # constants, and shared among layers
                 module.register_buffer(name, buffer, persistent=False)
     return network
+
+
+def deviations(expansion: Any) -> Tensor:
+    """Each weight's deviation under He's rule. e2cnn visits every weight for it, which takes minutes.
+
+    In ReDet all of a layer's pairs of fields share one basis, so one pair gives them all.
+    """
+    (block,) = expansion.children()
+    links = [(element["in_irrep"], element["out_irrep_idx"]) for element in block.get_basis_info()]
+    elements, sources = Counter(links), Counter(target for _, target in set(links))
+    fan_in = torch.tensor([sources[link[1]] * elements[link] * len(expansion._in_type) for link in links])
+    return fan_in.rsqrt().repeat(expansion.dimension() // len(links))

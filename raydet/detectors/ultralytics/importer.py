@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from raydet.data.resize import STRIDE, Resize
-from raydet.detectors.architecture import Architecture, rewrite
-from raydet.detectors.checkpoint import load_all
+from raydet.detectors.architecture import Architecture, Node, rewrite
+from raydet.detectors.checkpoint import State, load_all
 from raydet.detectors.imported import ENLARGE, Imported
 from raydet.detectors.ultralytics.allowed import LIBRARY_KEYS
 from raydet.detectors.ultralytics.library import DEFAULT_CFG
@@ -17,18 +17,15 @@ from raydet.errors import UserError
 
 def import_ultralytics(checkpoint: dict[str, Any], file: Path) -> Imported:
     pickled = network_in(checkpoint, file)
-    layers, state = pickled.attributes["yaml"], state_of(pickled)
-    network = {key: rewrite(layers[key], dict) for key in layers if key in {*LIBRARY_KEYS, "activation"}}
-    # Fine-tuning keeps the class branch as wide as the first model's classes made it.
-    branch = f"model.{len(network['backbone']) + len(network['head']) - 1}.cv3.0.2.weight"
-    if branch in state:
-        network["built_for"] = state[branch].shape[1]
-    architecture = Architecture(library="ultralytics", network=network)
     try:
+        state = state_of(pickled)
+        architecture = Architecture(
+            library="ultralytics", network=_network(pickled.attributes["yaml"], state)
+        )
         detector: Any = architecture.build()
         if detector.network.stride.max() > STRIDE:
             raise UserError(f"its stride is over {STRIDE}")
-    except UserError as error:
+    except Exception as error:  # the library raises every kind for layers that it does not know
         raise UserError(f"{file}: {error}. docs/models.md lists what can be imported.") from error
     load_all(detector.network, state, file, "Give the file that training saved, not a fused or pruned one.")
     names = pickled.attributes.get("names", [])
@@ -36,8 +33,16 @@ def import_ultralytics(checkpoint: dict[str, Any], file: Path) -> Imported:
     return Imported(
         architecture,
         detector,
-        network["nc"],
+        architecture.network["nc"],
         [names[index] for index in range(len(names))],
         Resize(zoom=ENLARGE, max_side=int(np.max(side))),
         DEFAULT_CFG.iou,
     )
+
+
+def _network(layers: Node, state: State) -> Node:
+    # `activation` stays so that it is refused: without it, the boxes would be wrong.
+    network = {key: rewrite(layers[key], dict) for key in layers if key in {*LIBRARY_KEYS, "activation"}}
+    # Fine-tuning keeps the class branch as wide as the first model's classes made it.
+    branch = f"model.{len(network['backbone']) + len(network['head']) - 1}.cv3.0.2.weight"
+    return network | {"built_for": state[branch].shape[1]} if branch in state else network
