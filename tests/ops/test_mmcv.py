@@ -182,3 +182,14 @@ def test_stock_models_train_and_predict(models, recipe, autocast, device):
         boxes = model.eval().predict(images, samples)[0].pred_instances.bboxes
     assert len(boxes) > 0
     assert boxes.isfinite().all()
+
+
+def test_upright_and_invariant_roi_layers_agree_with_the_rotated_one(ops, device):
+    features = torch.randn(1, 8, 12, 12, device=device)
+    corners, box = (
+        torch.tensor([row], device=device) for row in ([0.0, 3, 5, 19, 13], [0.0, 11, 9, 16, 8, 0])
+    )
+    assert_close(ops.RoIAlign(3, 0.5)(features, corners), roi_align_rotated(features, box, 3, 0.5))
+    box[0, 5] = torch.pi / 2
+    crops = roi_align_rotated(features, box, 3, 0.5, 2, aligned=False, clockwise=True)
+    assert_close(ops.RiRoIAlignRotated(3, 0.5, 2, 8, clockwise=True)(features, box), crops.roll(2, dims=1))
