@@ -46,6 +46,15 @@ class DataConfig(Section):
     ignore: list[str] = []
     nms_iou: Fraction = 0.5
     max_boxes: PositiveInt = 300
+    tile: Annotated[int, Field(ge=96)] | None = None  # pixels; None shows a detector each image whole
+    tile_overlap: Annotated[float, Field(ge=0.1, le=0.75)] = 0.25
+    levels: Literal["auto", "image"] | tuple[float, float] = "auto"  # of 16-bit and float images
+
+    @model_validator(mode="after")
+    def _levels_are_in_order(self) -> Self:
+        if isinstance(self.levels, tuple) and self.levels[0] >= self.levels[1]:
+            raise ValueError("levels is [low, high], with low below high")
+        return self
 
 
 class ModelConfig(Section):

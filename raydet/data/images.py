@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
+from raydet.data.levels import Levels, Span, misfit, span_of, to_bytes
 from raydet.errors import UserError
 
 Pixels = NDArray[np.uint8]  # (height, width, 3)
@@ -23,33 +25,69 @@ class ImageTooLargeError(UserError):
 
 @contextmanager
 def _opened(source: Path | bytes) -> Iterator[Image.Image]:
-    name = source if isinstance(source, Path) else "the image"
+    name = _name(source)
     too_large = ImageTooLargeError(f"{name}: more than {MAX_PIXELS:,} pixels. Shrink it, or cut it up.")
     try:
         # Not by name: Pillow would map the file, and then scramble a TIFF that has a rotation.
-        file = io.BytesIO(source.read_bytes() if isinstance(source, Path) else source)
+        file = io.BytesIO(_content(source))
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(file, formats=["JPEG", "PNG", "BMP", "WEBP", "TIFF"])
         with image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
-            if image.mode.startswith(("I", "F")):  # a plain conversion would clip these to white
-                raise UserError(f"{name}: 16-bit and float images are not supported. Export it as 8-bit.")
             yield image
     except Image.DecompressionBombError:
         raise too_large from None
     except Image.UnidentifiedImageError:
-        raise UserError(f"{name}: not a JPEG, PNG, BMP, WebP or TIFF image. Replace it.") from None
-    except (OSError, SyntaxError, ValueError) as error:
+        raise UserError(
+            f"{name}: not a JPEG, PNG, BMP, WebP or TIFF image (float TIFF must be 32-bit grey). Replace it."
+        ) from None
+    except (OSError, SyntaxError, ValueError, cv2.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"{name}: cannot be read ({cause}). Replace it.") from None
 
 
-def read_image(source: Path | bytes) -> Pixels:
-    """Decode a file, or a file's bytes."""
+def _name(source: Path | bytes) -> str:
+    return str(source) if isinstance(source, Path) else "the image"
+
+
+def _content(source: Path | bytes) -> bytes:
+    return source.read_bytes() if isinstance(source, Path) else source
+
+
+def _deep_values(image: Image.Image, source: Path | bytes) -> NDArray[np.float32] | None:
+    """(height, width, 1 or 3) as displayed, or None for an 8-bit image."""
+    if image.mode.startswith(("I", "F")):
+        ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(image).astype(np.float32)[..., None]
+    if image.format in ("PNG", "TIFF") and any(";16" in str(part.args) for part in image.tile):
+        # Pillow would keep only the high byte of 16-bit colour.
+        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR
+        if (values := cv2.imdecode(np.frombuffer(_content(source), np.uint8), flags)) is None:
+            raise ValueError("its pixels are damaged")
+        return values[..., ::-1].astype(np.float32)
+    return None
+
+
+def read_image(source: Path | bytes, levels: Levels = "image") -> Pixels:
+    """Decode a file, or a file's bytes. `levels` scales a 16-bit or float image."""
     with _opened(source) as image:
+        values = _deep_values(image, source)
+        span = None if values is None else span_of(values)
+        if cause := misfit(span, levels):
+            raise UserError(f"{_name(source)}: {cause}.")
+        if values is not None and span:
+            scaled = to_bytes(values, levels if isinstance(levels, tuple) else span)
+            return scaled.repeat(3 // scaled.shape[2], axis=2)
         ImageOps.exif_transpose(image, in_place=True)
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def image_span(path: Path) -> Span | None:
+    """The range of a 16-bit or float image's values. None, from the header alone, for an 8-bit image."""
+    with _opened(path) as image:
+        values = _deep_values(image, path)
+        return None if values is None else span_of(values)
 
 
 def pixel_count(content: bytes) -> int:

@@ -43,9 +43,13 @@ class Bundle:
     def classes(self) -> tuple[str, ...]:
         return tuple(self.fusion.classes)
 
+    def read(self, source: Path | bytes) -> Pixels:
+        """Decode an image as the training images were."""
+        return read_image(source, next(iter(self.members.values())).spec.levels)
+
     def predict(self, image: Pixels | Path | str, min_score: float | None = None) -> Detections:
         """Fused boxes for an RGB array or a file, above the operating thresholds or `min_score`."""
-        pixels = read_image(Path(image)) if isinstance(image, Path | str) else image
+        pixels = self.read(Path(image)) if isinstance(image, Path | str) else image
         found = {name: member.predict(pixels) for name, member in self.members.items()}
         return self.fusion.operating(self.fusion.apply(found), min_score)
 

@@ -9,6 +9,7 @@ from PIL import Image
 
 from raydet.data.images import Pixels
 from raydet.data.resize import stack
+from raydet.data.tiles import cut, windows
 from raydet.detectors.protocol import as_input
 from raydet.inference.member import Member
 
@@ -18,13 +19,24 @@ OPACITY = 0.55
 
 def heat(member: Member, image: Pixels) -> NDArray[np.float32]:
     """How much each pixel's features raise the best candidates' scores, from 0 to a peak of 1."""
+    grid = windows(member.spec.tiling, image.shape[1], image.shape[0])
+    tiles = [_tile_heat(member, cut(image, window)) for window in grid]
+    best, full = max(score for _, score in tiles), np.zeros(image.shape[:2], dtype=np.float32)
+    for (left, top, right, bottom), (part, score) in zip(grid, tiles, strict=True):
+        if score >= SHARE_OF_BEST * best:
+            full[top:bottom, left:right] = np.maximum(full[top:bottom, left:right], part)
+    return full / (full.max() or 1)
+
+
+def _tile_heat(member: Member, image: Pixels) -> tuple[NDArray[np.float32], float]:
+    """A tile's heat, and its best score."""
     resized, _ = member.spec.resize.apply(image)
     device = next(member.detector.parameters()).device
     with torch.enable_grad():
         images = as_input(stack([resized]), device).requires_grad_()
         maps, scores = member.detector.evidence(images)
         if not scores.numel():
-            return np.zeros(image.shape[:2], dtype=np.float32)
+            return np.zeros(image.shape[:2], dtype=np.float32), 0
         best = scores[scores >= SHARE_OF_BEST * scores.max()]
         gradients = torch.autograd.grad(best.sum(), maps, materialize_grads=True)
     levels = [(a.detach() * b).sum(dim=1, keepdim=True).relu() for a, b in zip(maps, gradients, strict=True)]
@@ -32,8 +44,7 @@ def heat(member: Member, image: Pixels) -> NDArray[np.float32]:
         dim=0
     )
     unpadded = total[0, : resized.shape[0], : resized.shape[1]].cpu().numpy()
-    full = np.asarray(cv2.resize(unpadded, image.shape[1::-1]), dtype=np.float32)
-    return full / (full.max() or 1)
+    return np.asarray(cv2.resize(unpadded, image.shape[1::-1]), dtype=np.float32), scores.max().item()
 
 
 def draw_heat(member: Member, image: Pixels) -> Image.Image:

@@ -5,10 +5,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 from raydet.config import Fraction, MemberName, Section, ServeConfig
+from raydet.data.images import Pixels, read_image
+from raydet.data.levels import Levels
 from raydet.data.resize import Resize
+from raydet.data.tiles import Tiling
 from raydet.detectors.architecture import Architecture
 from raydet.ensemble import Fusion
 from raydet.errors import UserError, describe
@@ -21,7 +24,9 @@ class MemberSpec(Section):
     """All that decides a member's boxes, given its weights."""
 
     architecture: Architecture
-    resize: Resize
+    levels: Levels = None  # how files are decoded; the same for all members of a bundle
+    tiling: Tiling | None = None
+    resize: Resize  # of each tile
     oriented: bool
     min_score: Fraction = 0.001
     nms_iou: Fraction
@@ -47,7 +52,8 @@ class Manifest(Section):
     format_version: Literal[1] = 1
     members: dict[MemberName, StoredMember]
     fusion: Fusion  # holds the classes and the operating thresholds
-    fallbacks: list[Fusion] = []  # for when members are down: each one left out, and each alone; best first
+    # For when members are down: each one left out, and each alone; best first.
+    fallbacks: list[Fusion] = Field(default_factory=list)
     serve: ServeConfig = ServeConfig()
     libraries: dict[str, str]
 
@@ -55,7 +61,13 @@ class Manifest(Section):
     def _fusion_fits_members(self) -> Self:
         if set(self.fusion.members) != set(self.members):
             raise ValueError("the fusion was fitted for other members")
+        if len({member.spec.levels for member in self.members.values()}) != 1:
+            raise ValueError("the members scale deep images differently")
         return self
+
+    def read(self, source: Path | bytes) -> Pixels:
+        """Decode an image as the training images were."""
+        return read_image(source, next(iter(self.members.values())).spec.levels)
 
     def fusion_for(self, answered: Collection[str]) -> Fusion | None:
         """The best fusion that needs no member but these."""

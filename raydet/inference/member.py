@@ -1,19 +1,23 @@
 """One detector, from an image to its final boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
 from safetensors.torch import load_file, save
 
-from raydet.boxes import Detections, Floats, nms
+from raydet.boxes import Detections, Floats, Ints, nms
 from raydet.data.classes import relabel
 from raydet.data.images import Pixels
 from raydet.data.resize import stack
+from raydet.data.tiles import cut, join, windows
 from raydet.detectors.protocol import Detector, as_input
 from raydet.files import atomic
 from raydet.inference.manifest import MemberSpec
+
+TILES_AT_ONCE = 4  # so that memory does not grow with the image
 
 
 class Member:
@@ -38,8 +42,18 @@ class Member:
         return self.predict_batch([image])[0]
 
     def predict_batch(self, images: Sequence[Pixels]) -> list[Detections]:
-        resized, matrices = zip(*map(self.spec.resize.apply, images), strict=True)
-        return list(map(self._finish, self.candidates(resized), matrices))
+        grids = [windows(self.spec.tiling, image.shape[1], image.shape[0]) for image in images]
+        tiles = [cut(image, window) for image, grid in zip(images, grids, strict=True) for window in grid]
+        found = self._in_each(tiles, max(len(images), TILES_AT_ONCE))
+        return [self._joined(list(islice(found, len(grid))), grid) for grid in grids]
+
+    def _in_each(self, tiles: Sequence[Pixels], at_once: int) -> Iterator[Detections]:
+        for start in range(0, len(tiles), at_once):
+            resized, matrices = zip(*map(self.spec.resize.apply, tiles[start : start + at_once]), strict=True)
+            yield from map(self._finish, self.candidates(resized), matrices)
+
+    def _joined(self, found: Sequence[Detections], grid: Ints) -> Detections:
+        return found[0] if len(grid) == 1 else self._suppressed(join(found, grid, self.spec.oriented))
 
     def _finish(self, found: Detections, matrix: Floats) -> Detections:
         spec = self.spec
@@ -49,8 +63,10 @@ class Member:
         found = found[sound & (found.scores >= spec.min_score)].transform(
             np.eye(2, 3) / matrix.diagonal()[:, None]
         )
-        if not spec.oriented:
-            found = found.upright()
+        return self._suppressed(found if spec.oriented else found.upright())
+
+    def _suppressed(self, found: Detections) -> Detections:
+        spec = self.spec
         return found[nms(found.boxes, found.scores, spec.nms_iou, found.labels, spec.max_boxes)]
 
 

@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.progress import track
 
 from raydet.boxes import Detections
-from raydet.data.images import read_image
 from raydet.data.names import IMAGE_SUFFIXES, list_files
 from raydet.data.predictions import write_predictions
 from raydet.errors import UserError
@@ -47,7 +46,7 @@ def predict(
             images.items(), "Predicting", console=console, disable=not console.is_terminal
         ):
             try:
-                image = read_image(path)
+                image = ensemble.read(path)
             except UserError as error:
                 faults.append(str(error))
                 continue

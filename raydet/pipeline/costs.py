@@ -20,7 +20,8 @@ def measure(jobs: Mapping[str, Job], val: Dataset) -> tuple[dict[str, Facts], st
     """Each member's median latency on this machine, size and history; and a sentence on how it was timed."""
     device = default_device()
     samples = val.samples[:: max(len(val.samples) // TIMED_IMAGES, 1)][:TIMED_IMAGES]
-    images = [read_image(sample.path) for sample in samples if sample.path]
+    levels = next(iter(jobs.values())).spec.levels
+    images = [read_image(sample.path, levels) for sample in samples if sample.path]
     facts = {}
     for name, job in jobs.items():
         member = Member(job.spec, load_detector(job.spec, job.weights, device))

@@ -2,20 +2,31 @@
 
 import hashlib
 import json
+import logging
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from raydet.config import Config
+import numpy as np
+
+from raydet.config import Config, DataConfig
 from raydet.data.dataset import SPLITS, Dataset, Sample
 from raydet.data.faults import Faults
-from raydet.data.images import image_size
+from raydet.data.images import image_size, image_span
 from raydet.data.labels import read_dataset
+from raydet.data.levels import Levels, choose_levels, misfit
+from raydet.data.tiles import Tiling
 from raydet.errors import UserError
 from raydet.files import sha256
+from raydet.inference.manifest import MemberSpec
 from raydet.pipeline.start import find_start, identity, resolve
-from raydet.training.job import Job
+from raydet.training.job import Inheritance, Job, Start
+
+log = logging.getLogger(__name__)
+
+TINY = 8  # pixels: detectors rarely find an object that is shorter
 
 
 @dataclass(frozen=True)
@@ -32,11 +43,16 @@ def make_plan(config: Config, data: Path, out: Path) -> Plan:
     starts = {name: find_start(config, name, dataset, out) for name in config.members}
     resolved = {name: resolve(config, name, start, dataset) for name, start in starts.items()}
     contents = _split_fingerprints(dataset, data)
+    dataset = _with_sizes(dataset)
+    levels = _levels(config.data, dataset, data, starts)
+    tiling = Tiling(size=config.data.tile, overlap=config.data.tile_overlap) if config.data.tile else None
     scored: tuple[str, ...] = tuple(split for split in ("val", "test") if split in contents)
 
     members, jobs = {}, {}
     for name, member in config.members.items():
         start, (model, spec) = starts[name], resolved[name]
+        spec = spec.model_copy(update={"levels": levels, "tiling": tiling})
+        _warn_of_shrinking(name, spec, dataset.split("train").samples)
         members[name] = member.model_copy(update={"model": model})
         # The folder's name covers all that decides the weights, so a stale result can never be found in it.
         decisive = (
@@ -54,6 +70,60 @@ def make_plan(config: Config, data: Path, out: Path) -> Plan:
     groups = [sample.group for sample in dataset.samples]  # they decide the fusion's folds
     fingerprint = _digest([folders, contents, groups, config.model_dump(include={"ensemble", "serve"})])
     return Plan(config.model_copy(update={"members": members}), dataset, scored, jobs, fingerprint)
+
+
+def _with_sizes(dataset: Dataset) -> Dataset:
+    samples = (
+        replace(sample, size=image_size(sample.path))
+        if sample.split and sample.path and not sample.size
+        else sample
+        for sample in dataset.samples
+    )
+    return replace(dataset, samples=tuple(samples))
+
+
+def _levels(config: DataConfig, dataset: Dataset, data: Path, starts: Mapping[str, Start]) -> Levels:
+    """The scaling of deep images: the recipe's, a frozen member's, or the one that fits the train split."""
+    spans = {
+        sample.path: image_span(sample.path) for sample in dataset.samples if sample.split and sample.path
+    }
+    frozen = {
+        start.spec.levels for start in starts.values() if isinstance(start, Inheritance) and start.frozen
+    }
+    levels: Levels
+    if config.levels != "auto":
+        levels = config.levels
+    elif len(frozen) > 1:
+        raise UserError("The frozen members scale 16-bit and float images differently. Set data.levels.")
+    elif frozen:
+        [levels] = frozen
+    else:
+        levels = choose_levels(
+            [spans[sample.path] for sample in dataset.split("train").samples if sample.path]
+        )
+    with Faults(data) as faults:
+        for path, span in spans.items():
+            if cause := misfit(span, levels):
+                faults.add(path, None, f"{cause}, or set data.levels=image.")
+    if levels:
+        scaling = "each over its own range" if levels == "image" else "from {:g} to {:g}".format(*levels)
+        log.info("16-bit and float images are scaled %s.", scaling)
+    return levels
+
+
+def _warn_of_shrinking(name: str, spec: MemberSpec, samples: Iterable[Sample]) -> None:
+    lost = []
+    for sample in samples:
+        side = min(max(sample.size or (1,)), spec.tiling.size if spec.tiling else np.inf)
+        lengths = sample.objects.boxes[:, 2] * spec.resize.zoom
+        lost += (
+            (lengths >= TINY) & (sample.objects.boxes[:, 2] * spec.resize.max_side / side < TINY)
+        ).tolist()
+    if np.mean(lost) > 0.05:
+        log.warning(
+            "%s: shrinking images to %d px leaves %.0f%% of the objects under %d px. Set data.tile=%d.",
+            *(name, spec.resize.max_side, 100 * np.mean(lost), TINY, spec.resize.max_side),
+        )
 
 
 def _split_fingerprints(dataset: Dataset, data: Path) -> dict[str, str]:

@@ -14,7 +14,7 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from raydet.data.images import MAX_PIXELS, pixel_count, read_image
+from raydet.data.images import MAX_PIXELS, pixel_count
 from raydet.serving.answer import answer, checked
 from raydet.serving.guards import MAX_IMAGES, Room, authorised, read_uploads, unavailable
 from raydet.serving.schemas import Answer, Answers, Health, Model, Options, Problem
@@ -60,7 +60,8 @@ def make_api(ingress: "Ingress") -> FastAPI:
                 pixels.take(total, MAX_PIXELS),
                 ingress.graph.in_use() as graph,
             ):
-                decoded = [await asyncio.to_thread(checked, read_image, *upload) for upload in uploads]
+                read = graph.manifest.read
+                decoded = [await asyncio.to_thread(checked, read, *upload) for upload in uploads]
                 answers = await asyncio.gather(
                     *(
                         answer(graph, name, image, options)

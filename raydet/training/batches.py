@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from raydet.boxes import Detections
+from raydet.boxes import Detections, Ints
 from raydet.config import TrainConfig
 from raydet.data.augment import Labelled, augment
-from raydet.data.dataset import Dataset
+from raydet.data.dataset import Dataset, Sample
 from raydet.data.images import read_image
+from raydet.data.levels import Levels
 from raydet.data.resize import Resize, stack
+from raydet.data.tiles import Tiling, cut, for_training, objects_in, windows
 
 Batch = tuple[torch.Tensor, list[Detections]]
 
@@ -27,10 +29,14 @@ class Epoch(torch.utils.data.Dataset[Batch]):
         epoch: int,
         rank: int = 0,
         workers: int = 1,
+        tiling: Tiling | None = None,
+        levels: Levels = None,
     ) -> None:
         self.dataset, self.resize, self.config, self.epoch = dataset, resize, config, epoch
-        self.order = np.random.default_rng([config.seed, epoch]).permutation(len(dataset.samples))
-        steps = steps_per_epoch(dataset, config)
+        rng = np.random.default_rng([config.seed, epoch])
+        self.levels, self.items = levels, _items(dataset, tiling, rng)
+        self.order = rng.permutation(len(self.items))
+        steps = math.ceil(len(self.items) / config.batch_size)
         self.positions = np.arange(steps * config.batch_size).reshape(steps, workers, -1)[:, rank]
 
     def __len__(self) -> int:
@@ -54,11 +60,27 @@ class Epoch(torch.utils.data.Dataset[Batch]):
         )
 
     def _read(self, index: int) -> Labelled:
-        sample = self.dataset.samples[index]
+        sample, window = self.items[index]
         assert sample.path, "checked before training"
-        image, matrix = self.resize.apply(read_image(sample.path))
-        return image, sample.objects.transform(matrix)
+        image, objects = read_image(sample.path, self.levels), sample.objects
+        if window is not None:
+            image, objects = cut(image, window), objects_in(objects, window)
+        image, matrix = self.resize.apply(image)
+        return image, objects.transform(matrix)
 
 
-def steps_per_epoch(dataset: Dataset, config: TrainConfig) -> int:
-    return math.ceil(len(dataset.samples) / config.batch_size)
+def _items(
+    dataset: Dataset, tiling: Tiling | None, rng: np.random.Generator
+) -> list[tuple[Sample, Ints | None]]:
+    """Whole images, or tiles of them. Their number does not depend on `rng`."""
+    if tiling is None:
+        return [(sample, None) for sample in dataset.samples]
+    items: list[tuple[Sample, Ints | None]] = []
+    for sample in dataset.samples:
+        assert sample.size, "measured before training"
+        items += [(sample, tile) for tile in for_training(sample.objects, windows(tiling, *sample.size), rng)]
+    return items
+
+
+def steps_per_epoch(dataset: Dataset, config: TrainConfig, tiling: Tiling | None = None) -> int:
+    return math.ceil(len(_items(dataset, tiling, np.random.default_rng(0))) / config.batch_size)

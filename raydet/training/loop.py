@@ -43,9 +43,8 @@ def work(job: Job, device: torch.device) -> None:
 
 def _train(job: Job, device: torch.device) -> None:
     train, val = job.dataset.split("train"), job.dataset.split("val")
-    learner = Learner(
-        load_detector(job.spec, job.initial, device), job.train, steps_per_epoch(train, job.train)
-    )
+    steps = steps_per_epoch(train, job.train, job.spec.tiling)
+    learner = Learner(load_detector(job.spec, job.initial, device), job.train, steps)
     history, best = History(), None
     if job.checkpoint.exists():
         saved = torch.load(job.checkpoint, map_location="cpu", weights_only=True)
@@ -77,7 +76,10 @@ def _train(job: Job, device: torch.device) -> None:
 
 def _train_epoch(job: Job, learner: Learner, train: Dataset, epoch: int, progress: Progress) -> float:
     """Returns the mean loss."""
-    batches = Epoch(train, job.spec.resize, job.train, epoch, group.rank(), group.size())
+    spec = job.spec
+    batches = Epoch(
+        train, spec.resize, job.train, epoch, group.rank(), group.size(), spec.tiling, spec.levels
+    )
     total = torch.zeros((), device=learner.device)
     for images, targets in batches.loader(learner.device):
         lr = learner.lr
@@ -108,6 +110,6 @@ def _validate(job: Job, learner: Learner, val: Dataset, progress: Progress) -> f
 def _predict(member: Member, dataset: Dataset) -> list[Detections]:
     def one(sample: Sample) -> Detections:
         assert sample.path, "checked before training"
-        return member.predict(read_image(sample.path))
+        return member.predict(read_image(sample.path, member.spec.levels))
 
     return group.share_out(one, dataset.samples)
