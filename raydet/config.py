@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -20,7 +19,8 @@ from pydantic import (
 )
 
 from raydet.errors import UserError, describe
-from raydet.files import read_text
+from raydet.hints import CocoAngle, Format
+from raydet.safe_yaml import parse_yaml, read_yaml
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -42,6 +42,14 @@ class Section(BaseModel):
 
 
 class DataConfig(Section):
+    format: Format | None = None  # these four: what the label files leave in doubt
+    encoding: str | None = None
+    coco_angle: CocoAngle | None = None
+    images: str | None = None
+    group_pattern: str | None = None
+    val_share: Annotated[float, Field(gt=0, le=0.4)] = 0.15  # these three: for splits that the data lacks
+    test_share: Annotated[float, Field(ge=0, le=0.4)] = 0.15
+    split_seed: NonNegativeInt = 0
     rename: dict[str, str] = {}  # two classes given one name are merged
     ignore: list[str] = []
     nms_iou: Fraction = 0.5
@@ -206,7 +214,7 @@ def overridden(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]
             raise UserError(f"{override!r} is not an override. Write KEY=VALUE, such as data.max_boxes=100.")
         if not text.strip():  # an unset shell variable, as a rule
             raise UserError(f"{override!r} has no value. Give one, or write null for the default.")
-        value = _parse(text, override)
+        value = parse_yaml(text, override)
         for part in reversed(key.strip().split(".")):
             value = {part: value}
         tree = _merge(tree, value)
@@ -216,7 +224,7 @@ def overridden(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]
 def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in extended_by:
         raise UserError(f"{path}: this recipe extends itself. Remove one `extends`.")
-    tree = _parse(read_text(path), str(path))
+    tree = read_yaml(path)
     if not isinstance(tree, dict):
         raise UserError(f"{path}: not a recipe. It needs at least a `members` section.")
     base = tree.pop("extends", None)
@@ -237,22 +245,3 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         else:
             merged[key] = value
     return merged
-
-
-class _UniqueKeys(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, which would drop a pasted member without a word."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        names = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in names[:index]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
-        return node
-
-
-def _parse(text: str, source: str) -> Any:
-    try:
-        return yaml.load(text, _UniqueKeys)
-    except yaml.YAMLError as error:
-        raise UserError(f"{source}: correct the YAML: {error}") from None

@@ -1,30 +1,65 @@
 """Reading users' text, and writing files that are never seen half done."""
 
+import codecs
 import hashlib
+import logging
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 
 import charset_normalizer
 
 from raydet.errors import UserError
 
-ENCODINGS = ["utf_8", "utf_16", "gb2312", "cp1252"]
+log = logging.getLogger(__name__)
+
+UNICODE = ["utf_8", "utf_16"]
+LEGACY = ["gb2312", "cp1252"]
+MAX_TEXT_BYTES = 1 << 30
+
+_encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
 
 
-def read_text(path: Path) -> str:
-    """A user's text file, saved in any of `ENCODINGS`."""
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    """A user's text file, in Unicode, or in the encoding of `encoded_as` or else one of `LEGACY`."""
+    given = _encoding.get()
     try:
+        if path.stat().st_size > max_bytes:
+            raise UserError(f"{path}: larger than the limit of {max_bytes >> 20:,} MB. Split it up.")
         # Labels are digits and a few names: judged as prose, even valid UTF-8 is misread. So sample one byte.
         match = charset_normalizer.from_bytes(
-            path.read_bytes(), steps=1, chunk_size=1, cp_isolation=ENCODINGS
+            path.read_bytes(), steps=1, chunk_size=1, cp_isolation=UNICODE + ([given] if given else LEGACY)
         ).best()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Check the path.") from error
     if match is None:
-        raise UserError(f"{path}: not text in a known encoding. Save it as UTF-8.")
+        raise UserError(f"{path}: not text in a known encoding. Save it as UTF-8, or give --encoding.")
+    if not given and match.encoding in LEGACY and not match.raw.isascii():
+        _say_guessed(match.encoding)
     return str(match)
+
+
+@cache  # once, not for each of a thousand files
+def _say_guessed(encoding: str) -> None:
+    log.warning(
+        "Some text is not Unicode, and was read as %s. If names look wrong, give --encoding.", encoding
+    )
+
+
+@contextmanager
+def encoded_as(encoding: str | None) -> Iterator[None]:
+    """A block in which `read_text` takes text that is not Unicode to be in this encoding."""
+    try:
+        token = _encoding.set(codecs.lookup(encoding).name if encoding else _encoding.get())
+    except LookupError:
+        raise UserError(f"{encoding!r} is not an encoding. Give one such as gbk, big5 or cp1251.") from None
+    try:
+        yield
+    finally:
+        _encoding.reset(token)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from raydet.cli import evaluate, fuse, infer, models, run
+from raydet.cli import data, evaluate, fuse, infer, models, run
 from raydet.errors import UserError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.command()(models.models)
 app.command("import")(models.import_model)
 app.command("eval")(evaluate.evaluate)
 app.add_typer(fuse.app, name="fuse")
+app.add_typer(data.app, name="data")
 
 
 def main() -> None:

@@ -1,43 +1,25 @@
-"""`raydet eval`, and the options that it shares with `raydet fuse`."""
+"""`raydet eval`."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
+from raydet.cli.options import (
+    CocoAngle,
+    Encoding,
+    Ignore,
+    Images,
+    ImageSize,
+    LabelFormat,
+    Labels,
+    Names,
+    Rename,
+    Report,
+    pairs,
+    size,
+)
 from raydet.cli.tables import print_classes, print_scores
-from raydet.errors import UserError
-
-Labels = Annotated[Path, typer.Argument(help="A VOC or roLabelImg folder, or a CSV file.")]
-Rename = Annotated[
-    list[str] | None,
-    typer.Option(metavar="OLD=NEW", help="Rename a class, or merge it into another. Repeatable."),
-]
-Ignore = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Leave a class out. Repeatable.")]
-Names = Annotated[
-    Path | None,
-    typer.Option(
-        help="What numbers mean: classes.txt or data.yaml for YOLO text, annotations for COCO results."
-    ),
-]
-CocoAngle = Annotated[
-    Literal["detectron2", "mmrotate"] | None, typer.Option(help="Whose five-number boxes COCO results hold.")
-]
-Report = Annotated[Path | None, typer.Option(help="Also write a report to this HTML file.")]
-
-
-def pairs(items: Sequence[str] | None, form: str) -> dict[str, str]:
-    """`KEY=VALUE` arguments, which messages call `form`."""
-    found: dict[str, str] = {}
-    for item in items or ():
-        key, _, value = (part.strip() for part in item.partition("="))
-        if not key or not value:
-            raise UserError(f"{item!r} is not of the form {form}. Write both sides, joined by '='.")
-        if key in found:
-            raise UserError(f"{key!r} is given twice as {form}. Give each name once.")
-        found[key] = value
-    return found
 
 
 def evaluate(
@@ -52,6 +34,10 @@ def evaluate(
     ignore: Ignore = None,
     names: Names = None,
     coco_angle: CocoAngle = None,
+    format: LabelFormat = None,
+    encoding: Encoding = None,
+    images: Images = None,
+    image_size: ImageSize = None,
     report: Report = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every score as JSON.")] = False,
 ) -> None:
@@ -69,7 +55,10 @@ def evaluate(
         split=split,
         rename=pairs(rename, "OLD=NEW"),
         ignore=ignore or (),
-        legend=Legend(names, coco_angle),
+        legend=Legend(
+            names, coco_angle, format=format, encoding=encoding, images=images, image_size=size(image_size)
+        ),
+        twins=bool(report),
     )
     scores = metrics.evaluate(dataset.truth, found, dataset.classes)
     if report:

@@ -6,7 +6,20 @@ from typing import Annotated
 
 import typer
 
-from raydet.cli.evaluate import CocoAngle, Ignore, Labels, Names, Rename, Report, pairs
+from raydet.cli.options import (
+    CocoAngle,
+    Encoding,
+    Ignore,
+    Images,
+    ImageSize,
+    LabelFormat,
+    Labels,
+    Names,
+    Rename,
+    Report,
+    pairs,
+    size,
+)
 from raydet.cli.tables import print_choice, print_scores
 from raydet.errors import UserError, describe
 
@@ -73,6 +86,10 @@ def fit(
     ignore: Ignore = None,
     names: Names = None,
     coco_angle: CocoAngle = None,
+    format: LabelFormat = None,
+    encoding: Encoding = None,
+    images: Images = None,
+    image_size: ImageSize = None,
     report: Report = None,
 ) -> None:
     """Fit an ensemble on saved predictions."""
@@ -112,7 +129,10 @@ def fit(
         split=split,
         rename=pairs(rename, "OLD=NEW"),
         ignore=ignore or (),
-        legend=Legend(names, coco_angle),
+        legend=Legend(
+            names, coco_angle, format=format, encoding=encoding, images=images, image_size=size(image_size)
+        ),
+        twins=bool(report),
         latency_ms=times,
     )
     print_scores(fitted.scores(), "On the images that the fusion was fitted on, cross-validated")
@@ -144,6 +164,7 @@ def apply(
         Path | None,
         typer.Option(help="A folder of the images, or their labels: YOLO text needs their sizes."),
     ] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Apply a fitted ensemble to saved predictions."""
     from raydet.data.legend import Legend, sized_samples
@@ -151,7 +172,8 @@ def apply(
     from raydet.files import protect
 
     protect(filter(None, [images]), out)
-    legend = Legend(names, coco_angle, sized_samples(images) if images else ())
+    samples = sized_samples(images, Legend(names, coco_angle, encoding=encoding)) if images else ()
+    legend = Legend(names, coco_angle, samples, encoding=encoding)
     count = apply_files(
         fusion, _paths(members), out, rename=pairs(rename, "OLD=NEW"), ignore=ignore or (), legend=legend
     )

@@ -14,7 +14,7 @@ Bundle = Annotated[Path, typer.Argument(help="A bundle folder, such as RUN/bundl
 
 def predict(
     bundle: Bundle,
-    sources: Annotated[list[Path], typer.Argument(help="Images, and folders of them.")],
+    sources: Annotated[list[Path], typer.Argument(help="Images, videos, and folders of them.")],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
     draw: Annotated[Path | None, typer.Option(help="A folder for pictures of the boxes.")] = None,
     min_score: Annotated[
@@ -23,9 +23,10 @@ def predict(
     heatmap: Annotated[
         Path | None, typer.Option(help="A folder for pictures of where each member looked.")
     ] = None,
+    every: Annotated[int, typer.Option(min=1, help="Of a video, read one frame in this many.")] = 1,
 ) -> None:
-    """Find objects in images."""
-    count = raydet.predict(bundle, sources, out, draw, min_score, heatmap)
+    """Find objects in images and videos."""
+    count = raydet.predict(bundle, sources, out, draw, min_score, heatmap, every)
     print(f"{count} boxes in {out}" + (f", drawn in {draw}" if draw else ""))
     if heatmap:
         print(f"Heat maps in {heatmap}")

@@ -19,7 +19,7 @@ Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as data.max_boxes=100."),
 ]
-Data = Annotated[Path, typer.Option(help="The labelled images: a folder, or a CSV file.")]
+Data = Annotated[Path, typer.Option(help="The labelled images: a folder, or a label file.")]
 Out = Annotated[Path, typer.Option(help="The run folder. Give the same one again to continue.")]
 Address = Annotated[
     str | None, typer.Option(help="A Ray cluster to join. Without it, Ray runs on this machine.")

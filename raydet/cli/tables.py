@@ -16,7 +16,7 @@ def print_scores(rows: Mapping[str, "Scores"], title: str) -> None:
     points = [
         f"{point} ({', '.join(names)})" if len(by_point) > 1 else point for point, names in by_point.items()
     ]
-    _print(
+    print_table(
         title,
         ["Detector", "mAP50", "11-pt", "mAP75", "mAP50-95", "LaECE", "P", "R", "F1"],
         {
@@ -29,7 +29,7 @@ def print_scores(rows: Mapping[str, "Scores"], title: str) -> None:
 
 def print_classes(scores: "Scores", title: str) -> None:
     """One row per class."""
-    _print(
+    print_table(
         title,
         ["Class", "Objects", "AP50", "AP75", "LaECE", "P", "R", "F1", "Threshold"],
         {
@@ -45,8 +45,8 @@ def print_choice(fusion: "Fusion") -> None:
         print(f"Left out  {name}: {why}")
 
 
-def _print(
-    title: str, columns: Sequence[str], rows: Mapping[str, Sequence[float | None]], caption: str = ""
+def print_table(
+    title: str, columns: Sequence[str], rows: Mapping[str, Sequence[float | str | None]], caption: str = ""
 ) -> None:
     from rich import box
     from rich.console import Console
@@ -64,7 +64,7 @@ def _print(
     console.print(caption, style="dim", soft_wrap=True)
 
 
-def _cell(value: float | None) -> str:
+def _cell(value: float | str | None) -> str:
     if value is None:
         return "-"
-    return str(value) if isinstance(value, int) else f"{value:.4f}"
+    return str(value) if isinstance(value, int | str) else f"{value:.4f}"

@@ -1,6 +1,9 @@
 """Renaming, merging and ignoring classes."""
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +28,14 @@ def check_changes(
         raise UserError(
             f"{source}: {listing(blank)} is renamed to nothing. Give a name, or ignore the class."
         )
+
+
+def lookalikes(classes: Iterable[str]) -> list[list[str]]:
+    """Sets of names that differ only in case or punctuation."""
+    groups = defaultdict(list)
+    for name in classes:
+        groups[re.sub(r"[\s._-]", "", unicodedata.normalize("NFKC", name).casefold())].append(name)
+    return [names for names in groups.values() if len(names) > 1]
 
 
 def changed(names: Sequence[str], rename: Mapping[str, str], ignore: Collection[str]) -> list[str | None]:

@@ -10,8 +10,10 @@ import numpy as np
 
 from raydet.boxes import Detections, is_upright
 from raydet.data.dataset import Dataset, Predictions, Sample
+from raydet.data.faults import LimitError
 
-CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+CONTROL = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]")
+MAX_BOXES = 50_000  # on one image
 
 
 def box_between(x1: float, y1: float, x2: float, y2: float) -> Sequence[float]:
@@ -49,10 +51,20 @@ class Collector:
     def image(self, name: str) -> Image:
         if not name:
             raise ValueError("the image name is missing. Give it on every row.")
+        if CONTROL.search(name):
+            raise ValueError(f"the image name {name!r} holds a control character. Retype it.")
         name = self._spellings.setdefault(unicodedata.normalize("NFKC", name), name)
         if name not in self.images:
             self.images[name] = Image()
         return self.images[name]
+
+    def put(self, name: str, image: Image) -> None:
+        """Add an image that a file may declare only once."""
+        name, known = name.replace("\\", "/"), len(self.images)
+        self.image(name)
+        if len(self.images) == known:
+            raise ValueError(f"{name!r} is listed twice. Keep one.")
+        self.images[next(reversed(self.images))] = image
 
     def add(
         self, image: Image, name: str, box: Sequence[float], score: float = 1, difficult: bool = False
@@ -64,6 +76,8 @@ class Collector:
             raise ValueError(f"the class {name!r} holds a control character. Retype it.")
         if box[2] < 0 or box[3] < 0:
             raise ValueError(f"the box is {box[2]:g} by {box[3]:g}. Give its sides as positive numbers.")
+        if len(image.rows) == MAX_BOXES:
+            raise LimitError(f"an image has more than {MAX_BOXES:,} boxes. Cut it up, or keep fewer.")
         label = self._labels.setdefault(unicodedata.normalize("NFC", name), len(self._labels))
         image.rows.append((*box, label, score, difficult))
 

@@ -22,6 +22,7 @@ class Sample:
     size: tuple[int, int] | None = None  # width and height, where the labels give them
     split: str | None = None  # "train", "val" or "test"
     group: str | None = None  # images that are alike, such as those of one flight or site
+    twin: str | None = None  # a near-duplicate in an earlier split, once `with_twins` has looked
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Dataset:
     classes: tuple[str, ...]
     samples: tuple[Sample, ...]
     oriented: bool  # decided once, on all splits together
+    notes: tuple[str, ...] = ()  # what the reader left out or assumed
 
     @property
     def splits(self) -> tuple[str, ...]:

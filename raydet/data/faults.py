@@ -13,6 +13,14 @@ MOST_FAULTS = 50
 FLAGS = {"": False, "0": False, "0.0": False, "false": False, "no": False, "true": True, "yes": True}
 
 
+class LimitError(ValueError):
+    """A fault after which reading on would only take long."""
+
+
+class RefusalError(UserError):
+    """The end of a reading, which no block that gathers faults holds back."""
+
+
 class Faults:
     """A block that ends in one `UserError` if any fault was added inside it."""
 
@@ -22,6 +30,8 @@ class Faults:
 
     def add(self, path: Path, line: int | None, cause: object) -> None:
         self.found.append(f"{path}{f', line {line}' if line else ''}: {cause}")
+        if isinstance(cause, LimitError):
+            raise RefusalError(self.found[-1])
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,6 @@
-"""groups.csv: which images are alike, such as those of one flight or site."""
+"""Which images are alike, such as those of one flight or site: from a groups.csv, or from their names."""
 
-import logging
+import re
 import unicodedata
 from collections import defaultdict
 from dataclasses import replace
@@ -9,30 +9,49 @@ from pathlib import Path
 from raydet.data.dataset import Dataset
 from raydet.data.faults import Faults, listing
 from raydet.data.names import ImageIndex
-from raydet.data.table import Table
+from raydet.data.table import Table, as_text, write_table
+from raydet.errors import UserError
 
-log = logging.getLogger(__name__)
 
-
-def with_groups(dataset: Dataset, labels: Path) -> Dataset:
-    """The data set with the groups of the groups.csv in or beside `labels`, if there is one."""
-    folder = labels.absolute() if labels.is_dir() else labels.absolute().parent
-    path = (folder.parent if folder.name.lower() == "annotations" else folder) / "groups.csv"
-    if not path.is_file() or path.samefile(labels):
+def with_groups(dataset: Dataset, root: Path, pattern: str | None = None) -> Dataset:
+    """The data set with the groups of `root`'s groups.csv, and of `pattern` for the images that it lacks."""
+    names, path = [sample.name for sample in dataset.samples], root / "groups.csv"
+    if not pattern and not path.is_file():
         return dataset
-    groups = _read(path, ImageIndex(sample.name for sample in dataset.samples))
+    groups = _matches(pattern, names) if pattern else {}
+    groups |= _read(path, ImageIndex(names)) if path.is_file() else {}
     samples = tuple(replace(sample, group=groups.get(sample.name)) for sample in dataset.samples)
-    if missing := [sample.name for sample in samples if sample.group is None]:
-        log.warning("%s: gives no group for %s.", path, listing(missing, 5))
+    missing = [name for name in names if name not in groups]
+    source = "groups.csv" if path.is_file() else f"the pattern {pattern}"
+    notes = [f"{source} gives no group for {listing(missing, 5)}."] if missing else []
+    return replace(dataset, samples=samples, notes=(*dataset.notes, *notes))
+
+
+def leaking_groups(dataset: Dataset) -> list[str]:
     splits = defaultdict(set)
-    for sample in samples:
+    for sample in dataset.samples:
         if sample.group and sample.split:
             splits[sample.group].add(sample.split)
-    if leaking := [group for group, found in splits.items() if len(found) > 1]:
-        log.warning(
-            "%s: %s are in more than one split, which flatters the scores.", path, listing(leaking, 5)
-        )
-    return replace(dataset, samples=samples)
+    return [group for group, found in splits.items() if len(found) > 1]
+
+
+def write_groups(path: Path, dataset: Dataset) -> None:
+    """An image that is like no other is a group of its own."""
+    rows = ([as_text(sample.name), as_text(sample.group or sample.name)] for sample in dataset.samples)
+    write_table(path, ["image", "group"], rows)
+
+
+def _matches(pattern: str, names: list[str]) -> dict[str, str]:
+    """The text that the pattern finds in each name, or that its brackets do."""
+    try:
+        matches = {name: match for name in names if (match := re.search(pattern, name))}
+    except re.error as error:
+        raise UserError(
+            f"The group pattern {pattern} is not a regular expression: {error}. Correct it."
+        ) from None
+    if not matches:
+        raise UserError(f"The group pattern {pattern} fits none of {listing(names, 3)}. Correct it.")
+    return {name: "/".join(match.groups("")) or match[0] for name, match in matches.items()}
 
 
 def _read(path: Path, index: ImageIndex) -> dict[str, str]:

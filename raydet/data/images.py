@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from raydet.data.levels import Levels, Span, misfit, span_of, to_bytes
 from raydet.errors import UserError
@@ -24,7 +24,7 @@ class ImageTooLargeError(UserError):
 
 
 @contextmanager
-def _opened(source: Path | bytes) -> Iterator[Image.Image]:
+def _opened(source: Path | bytes) -> Iterator[ImageFile.ImageFile]:
     name = _name(source)
     too_large = ImageTooLargeError(f"{name}: more than {MAX_PIXELS:,} pixels. Shrink it, or cut it up.")
     try:
@@ -55,7 +55,7 @@ def _content(source: Path | bytes) -> bytes:
     return source.read_bytes() if isinstance(source, Path) else source
 
 
-def _deep_values(image: Image.Image, source: Path | bytes) -> NDArray[np.float32] | None:
+def _deep_values(image: ImageFile.ImageFile, source: Path | bytes) -> NDArray[np.float32] | None:
     """(height, width, 1 or 3) as displayed, or None for an 8-bit image."""
     if image.mode.startswith(("I", "F")):
         ImageOps.exif_transpose(image, in_place=True)

@@ -1,24 +1,22 @@
 """What COCO results and YOLO text leave unsaid: the names behind their numbers, and the images' sizes."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 from raydet.boxes import Detections
+from raydet.data.class_names import read_names
 from raydet.data.dataset import Sample
+from raydet.data.json import read_json
 from raydet.data.labels import read_dataset
 from raydet.data.names import IMAGE_SUFFIXES, ImageIndex, list_files
 from raydet.errors import UserError
-from raydet.files import read_text
+from raydet.hints import Hints
 
 
 @dataclass(frozen=True)
-class Legend:
-    names: Path | None = None  # a classes.txt, a YOLO data.yaml, or a COCO annotation file
-    coco_angle: Literal["detectron2", "mmrotate"] | None = None  # whose five-number boxes they are
+class Legend(Hints):
     samples: Sequence[Sample] = ()  # these give the sizes
 
     @property
@@ -26,7 +24,7 @@ class Legend:
         return self._tables[0]
 
     @property
-    def images(self) -> dict[str, str]:
+    def file_names(self) -> dict[str, str]:
         """File names by COCO's image id."""
         return self._tables[1]
 
@@ -57,33 +55,23 @@ class Legend:
     def _tables(self) -> tuple[dict[int, str], dict[str, str]]:
         if self.names is None:
             return {}, {}
-        import yaml  # most commands meet no names file
-
-        text, suffix = read_text(self.names), self.names.suffix.lower()
+        if self.names.suffix.lower() != ".json":
+            return read_names(self.names), {}
+        coco = read_json(self.names)
         try:
-            if suffix == ".json":
-                coco = json.loads(text)
-                return (
-                    {int(category["id"]): str(category["name"]) for category in coco["categories"]},
-                    {str(image["id"]): str(image["file_name"]) for image in coco["images"]},
-                )
-            if suffix not in (".yaml", ".yml"):
-                return dict(enumerate(filter(None, map(str.strip, text.splitlines())))), {}
-            names = yaml.load(text, yaml.BaseLoader)["names"]  # a class called `no` or `007` stays text
-            if not isinstance(names, list):
-                return {int(label): str(name) for label, name in names.items()}, {}
-            return dict(enumerate(map(str, names))), {}
-        except (json.JSONDecodeError, yaml.YAMLError) as error:
-            raise UserError(f"{self.names}: correct its syntax: {error}") from None
-        except (ValueError, LookupError, TypeError, AttributeError):
+            return (
+                {int(category["id"]): str(category["name"]) for category in coco["categories"]},
+                {str(image["id"]): str(image["file_name"]) for image in coco["images"]},
+            )
+        except (ValueError, LookupError, TypeError, OverflowError):
             raise UserError(
                 f"{self.names}: holds no class names. Give a classes.txt, a data.yaml with `names`, or COCO "
                 "annotations with `categories` and `images`."
             ) from None
 
 
-def sized_samples(path: Path) -> Sequence[Sample]:
+def sized_samples(path: Path, hints: Hints | None = None) -> Sequence[Sample]:
     """The images in a folder, or those of any labels, for a `Legend`."""
     if path.is_dir() and (files := list_files(path, IMAGE_SUFFIXES)):
         return [Sample(name, Detections.of(), file) for name, file in files.items()]
-    return read_dataset(path).samples
+    return read_dataset(path, hints=hints).samples

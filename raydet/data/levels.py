@@ -47,7 +47,7 @@ def misfit(span: Span | None, levels: Levels) -> str | None:
         if span is None:
             return f"has 8-bit values, but {wanted}. Use the original"
         if span[1] < levels[0] or span[0] > levels[1]:
-            return "has values from {:g} to {:g}, but {}. Use the same unit".format(*span, wanted)
+            return f"has values from {span[0]:g} to {span[1]:g}, but {wanted}. Use the same unit"
     return None
 
 

@@ -9,6 +9,8 @@ from raydet.data.faults import listing
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 IMAGE_FOLDERS = ("JPEGImages", "images")
+DRAWN = ".boxes.jpg"  # added to the image's whole name, so that a picture never replaces an image
+HEAT = ".heat.jpg"
 
 
 def subfolders(folder: Path, *names: str) -> list[Path]:
@@ -30,6 +32,11 @@ def stem(name: str) -> str:
     return base if dot + suffix.lower() in IMAGE_SUFFIXES else name
 
 
+def frame_name(index: int) -> str:
+    """As CVAT names a video's frames."""
+    return f"frame_{index:06d}"
+
+
 def _parts(name: str) -> list[str]:
     """The stem, then its folders from the inside out."""
     path = unicodedata.normalize("NFKC", stem(name)).replace("\\", "/")
@@ -47,6 +54,10 @@ class ImageIndex:
     def add(self, name: str) -> None:
         parts = _parts(name)
         self._by_stem[parts[0]][name] = parts
+
+    def namesakes(self, name: str) -> list[str]:
+        """The indexed names with the same stem, in any folder."""
+        return list(self._by_stem.get(_parts(name)[0], ()))
 
     def find(self, name: str) -> str | None:
         """The indexed name that `name` means, if any. Raises `ValueError` if it could mean several."""

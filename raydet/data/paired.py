@@ -34,7 +34,7 @@ class Paired:
         legend: Legend | None = None,
     ) -> Self:
         """`rename` and `ignore` apply to the labels and the predictions alike."""
-        dataset = read_dataset(labels)
+        dataset = read_dataset(labels, hints=legend)
         legend = replace(legend or Legend(), samples=dataset.samples)
         saved = {name: load_predictions(path, legend) for name, path in members.items()}
         check_changes(
@@ -48,6 +48,12 @@ class Paired:
         return cls(
             labels, dataset, {name: align(one, images, dataset.classes) for name, one in saved.items()}
         )
+
+    def with_twins(self) -> Self:
+        """With near-duplicates across splits marked, for a report. It decodes every image."""
+        from raydet.data.similar import with_twins  # OpenCV is slow to load
+
+        return replace(self, dataset=with_twins(self.dataset))
 
     def predicted_splits(self) -> list[str | None]:
         """The splits in which some member names an image. None stands for the images in no split."""

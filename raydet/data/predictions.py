@@ -14,6 +14,7 @@ from raydet.data.formats.csv import write_predictions
 from raydet.data.legend import Legend
 from raydet.data.names import ImageIndex
 from raydet.errors import UserError
+from raydet.files import encoded_as
 
 __all__ = [
     "align",
@@ -31,14 +32,16 @@ def load_predictions(path: Path, legend: Legend | None = None) -> Predictions:
     """Read raydet's CSV, COCO results, or VOC, DOTA or YOLO text: one such file, or their folder."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder. Check the path.")
-    if path.is_file() and path.suffix.lower() == ".json":
-        predictions = coco_results.read_predictions(path, legend or Legend())
-    elif path.is_file() and path.suffix.lower() != ".txt":
-        predictions = csv.read_predictions(path)
-    elif class_results.recognises(path):
-        predictions = class_results.read_predictions(path)
-    else:
-        predictions = yolo_results.read_predictions(path, legend or Legend())
+    legend = legend or Legend()
+    with encoded_as(legend.encoding):
+        if path.is_file() and path.suffix.lower() == ".json":
+            predictions = coco_results.read_predictions(path, legend)
+        elif path.is_file() and path.suffix.lower() != ".txt":
+            predictions = csv.read_predictions(path)
+        elif class_results.recognises(path):
+            predictions = class_results.read_predictions(path)
+        else:
+            predictions = yolo_results.read_predictions(path, legend)
     if not predictions.classes:
         log.warning("%s: holds no boxes.", path)
     return predictions

@@ -3,13 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from raydet.data.faults import Faults, number
 from raydet.errors import UserError
-from raydet.files import read_text
+from raydet.files import atomic, read_text
 
 Row = dict[str, str]
 
@@ -22,6 +22,13 @@ DECIMAL_COMMA = re.compile(r"(?!-?[1-9]\d{0,2},\d{3}$)-?\d+,\d+")  # but not 1,2
 def as_text(name: str) -> str:
     """A cell that no spreadsheet runs as a formula. `Table.text` undoes it."""
     return f"'{name}" if FORMULA.match(name) else name
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(rows)
 
 
 def _column(title: str) -> str:

@@ -75,12 +75,12 @@ def join(found: Sequence[Detections], tiles: Ints, oriented: bool) -> Detections
     outer = tiles == [0, 0, *tiles[:, 2:].max(axis=0)]
     interiors = np.where(outer, np.array([-1, -1, 1, 1]) * np.inf, tiles + np.array([1, 1, -1, -1]) * margin)
     parts, were_cut = [], []
-    for index, boxes in enumerate(found):
-        boxes = boxes.transform(_shift(tiles[index]))
-        hulls = to_xyxy(boxes.boxes)
+    for index, own in enumerate(found):
+        moved = own.transform(_shift(tiles[index]))
+        hulls = to_xyxy(moved.boxes)
         is_cut = ~_within(hulls, interiors[[index]])
         seen_better = is_cut & _within(hulls, interiors[_neighbours(tiles, index)])
-        parts.append(boxes[~seen_better])
+        parts.append(moved[~seen_better])
         were_cut.append(is_cut[~seen_better])
 
     pieces, is_cut = Detections.concatenate(parts), np.concatenate(were_cut)
@@ -125,13 +125,12 @@ def _around(pieces: Detections, is_cut: NDArray[np.bool_], oriented: bool) -> Fl
 
 def _neighbours(tiles: Ints, index: int) -> Ints:
     overlapping = ((tiles[:, :2] < tiles[index, 2:]) & (tiles[index, :2] < tiles[:, 2:])).all(axis=1)
-    overlapping[index] = False
-    return np.flatnonzero(overlapping)
+    return np.flatnonzero(overlapping & (np.arange(len(tiles)) != index))
 
 
 def _within(hulls: Floats, areas: Floats) -> NDArray[np.bool_]:
     inside = (hulls[:, None, :2] >= areas[:, :2]) & (hulls[:, None, 2:] <= areas[:, 2:])
-    return inside.all(axis=2).any(axis=1)
+    return np.asarray(np.any(inside.all(axis=2), axis=1))
 
 
 def _shift(window: Ints) -> Floats:

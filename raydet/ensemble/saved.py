@@ -46,12 +46,17 @@ def fit_files(
     ignore: Collection[str] = (),
     legend: Legend | None = None,
     latency_ms: Mapping[str, float] = {},
+    twins: bool = False,
 ) -> Fitted:
-    """Fit a fusion on `split` and write it to `out`. Labels that have splits default to val."""
+    """Fit a fusion on `split` and write it to `out`. Labels that have splits default to val.
+
+    `twins` also marks the near-duplicates of an earlier split's images, for a report.
+    """
     if ENSEMBLE in members:
         raise UserError(f"{members[ENSEMBLE]}: the name {ENSEMBLE!r} is kept for the result. Choose another.")
     protect([labels, *members.values(), *_files(legend)], out)
     paired = Paired.read(labels, members, rename, ignore, legend)
+    paired = paired.with_twins() if twins else paired
     dataset, found = paired.select([split or "val"] if split or paired.dataset.splits else [])
     fusion = fit_fusion(dataset, found, config, latency_ms)
     write_text(out, fusion.model_dump_json(indent=2) + "\n")

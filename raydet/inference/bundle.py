@@ -12,6 +12,7 @@ import torch
 from raydet.boxes import Detections
 from raydet.config import ServeConfig
 from raydet.data.images import Pixels, read_image
+from raydet.data.levels import Levels
 from raydet.ensemble import Fusion
 from raydet.errors import UserError
 from raydet.files import sha256, write_text
@@ -43,9 +44,13 @@ class Bundle:
     def classes(self) -> tuple[str, ...]:
         return tuple(self.fusion.classes)
 
+    @property
+    def levels(self) -> Levels:
+        return next(iter(self.members.values())).spec.levels
+
     def read(self, source: Path | bytes) -> Pixels:
         """Decode an image as the training images were."""
-        return read_image(source, next(iter(self.members.values())).spec.levels)
+        return read_image(source, self.levels)
 
     def predict(self, image: Pixels | Path | str, min_score: float | None = None) -> Detections:
         """Fused boxes for an RGB array or a file, above the operating thresholds or `min_score`."""

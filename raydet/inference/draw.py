@@ -1,12 +1,12 @@
 """Boxes on an image, for people to look at."""
 
-import colorsys
 from collections.abc import Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
 from raydet.boxes import Detections, corners
 from raydet.data.images import Pixels
+from raydet.data.sheet import class_colour
 
 MIN_SIDE = 960  # smaller images are enlarged, so that captions do not bury the objects
 
@@ -19,15 +19,10 @@ def draw(image: Pixels, found: Detections, classes: Sequence[str]) -> Image.Imag
     font = ImageFont.load_default(6 * line)
     found = found[found.scores.argsort()]  # the best box ends on top
     for outline, label, score in zip(corners(found.boxes) * zoom, found.labels, found.scores, strict=True):
-        colour = _colour(label)
+        colour = class_colour(label)
         pen.line([*map(tuple, outline), tuple(outline[0])], fill=colour, width=line, joint="curve")
         caption = f"{classes[label]} {score:.2f}"
         left, top = outline.min(axis=0)
         place = max(min(left, canvas.width - font.getlength(caption)), 0), max(top - 8 * line, 0)
         pen.text(place, caption, fill=colour, font=font, stroke_width=line // 2, stroke_fill="black")
     return canvas
-
-
-def _colour(label: int) -> tuple[int, ...]:
-    """Hues a golden angle apart stay distinct for any number of classes."""
-    return tuple(round(255 * level) for level in colorsys.hsv_to_rgb((0.33 + 0.618 * label) % 1, 0.7, 1))

@@ -29,7 +29,8 @@ class Member:
     @torch.no_grad()
     def candidates(self, images: Sequence[Pixels]) -> list[Detections]:
         """The detector's own output for images that are at its input size already."""
-        device, found = next(self.detector.parameters()).device, {}
+        device = next(self.detector.parameters()).device
+        found: dict[int, Detections] = {}
         # Only images of one shape share a batch: padding would make an answer depend on its neighbours.
         for shape in {image.shape for image in images}:
             alike = [index for index, image in enumerate(images) if image.shape == shape]

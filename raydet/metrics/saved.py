@@ -22,9 +22,14 @@ def read_detector(
     rename: Mapping[str, str] = {},
     ignore: Collection[str] = (),
     legend: Legend | None = None,
+    twins: bool = False,
 ) -> tuple[Dataset, list[Detections]]:
-    """The images of `split`, by default of the splits that the predictions cover, and the boxes for each."""
+    """The images of `split`, by default of the splits that the predictions cover, and the boxes for each.
+
+    `twins` also marks the near-duplicates of an earlier split's images, for a report.
+    """
     paired = Paired.read(labels, {str(predictions): predictions}, rename, ignore, legend)
+    paired = paired.with_twins() if twins else paired
     dataset, members = paired.select([split] if split else paired.predicted_splits())
     [found] = members.values()
     if dataset.splits:

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel, RootModel
 
 from raydet.data.predictions import read_predictions, write_predictions
+from raydet.data.similar import with_twins
 from raydet.ensemble import fit_fallbacks, fit_fusion
 from raydet.files import write_text
 from raydet.inference.bundle import save_bundle
@@ -28,7 +29,13 @@ Metrics = RootModel[dict[str, SplitScores]]
 def conclude(plan: Plan, out: Path) -> None:
     """Fit the fusion on val, then score, bundle and report. metrics.json comes last, and marks the end."""
     log.info("Calibrating, fusing and bundling")
-    splits = {split: plan.dataset.split(split) for split in plan.scored}
+    marked = with_twins(plan.dataset)
+    splits = {split: marked.split(split) for split in plan.scored}
+    if twins := sum(bool(sample.twin) for sample in marked.split("test").samples):
+        log.warning(
+            "%d test images are near-duplicates of earlier ones: see the score without them in the report.",
+            twins,
+        )
     found = {
         split: {name: read_predictions(job.predictions[split], dataset) for name, job in plan.jobs.items()}
         for split, dataset in splits.items()

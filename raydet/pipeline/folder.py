@@ -11,6 +11,8 @@ from pathlib import Path
 import filelock
 import yaml
 
+from raydet.data.formats.csv import write_labels
+from raydet.data.groups import write_groups
 from raydet.errors import UserError
 from raydet.files import write_text
 from raydet.pipeline.plan import Plan
@@ -46,7 +48,16 @@ def claimed(out: Path, plan: Plan) -> Iterator[None]:
             plan.config.model_dump(exclude_none=True), sort_keys=False, allow_unicode=True
         )
         write_text(out / "config.yaml", recipe)
+        _write_splits(out, plan)
         yield
+
+
+def _write_splits(out: Path, plan: Plan) -> None:
+    """The labels as the run uses them, with their splits: for `raydet eval` and `raydet fuse`."""
+    write_labels(out / "labels.csv", plan.dataset)
+    (out / "groups.csv").unlink(missing_ok=True)
+    if any(sample.group for sample in plan.dataset.samples):
+        write_groups(out / "groups.csv", plan.dataset)
 
 
 def _fingerprint(record: Path) -> str:
@@ -66,7 +77,7 @@ def set_aside(out: Path) -> None:
     if results := [out / name for name in RESULTS if (out / name).exists()]:
         earlier = out / "earlier" / datetime.now().strftime("%Y%m%d-%H%M%S-%f")
         earlier.mkdir(parents=True)
-        for name in ("config.yaml", "run.json"):
+        for name in ("config.yaml", "run.json", "labels.csv"):
             if (out / name).exists():
                 shutil.copy(out / name, earlier)
         for path in results:

@@ -12,14 +12,17 @@ from typing import Any
 import numpy as np
 
 from raydet.config import Config, DataConfig
+from raydet.data.check import size_mismatch
 from raydet.data.dataset import SPLITS, Dataset, Sample
 from raydet.data.faults import Faults
 from raydet.data.images import image_size, image_span
 from raydet.data.labels import read_dataset
 from raydet.data.levels import Levels, choose_levels, misfit
+from raydet.data.splits import carve
 from raydet.data.tiles import Tiling
 from raydet.errors import UserError
 from raydet.files import sha256
+from raydet.hints import Hints
 from raydet.inference.manifest import MemberSpec
 from raydet.pipeline.start import find_start, identity, resolve
 from raydet.training.job import Inheritance, Job, Start
@@ -39,7 +42,7 @@ class Plan:
 
 
 def make_plan(config: Config, data: Path, out: Path) -> Plan:
-    dataset = read_dataset(data, rename=config.data.rename, ignore=config.data.ignore)
+    dataset = _read(config.data, data)
     starts = {name: find_start(config, name, dataset, out) for name in config.members}
     resolved = {name: resolve(config, name, start, dataset) for name, start in starts.items()}
     contents = _split_fingerprints(dataset, data)
@@ -70,6 +73,18 @@ def make_plan(config: Config, data: Path, out: Path) -> Plan:
     groups = [sample.group for sample in dataset.samples]  # they decide the fusion's folds
     fingerprint = _digest([folders, contents, groups, config.model_dump(include={"ensemble", "serve"})])
     return Plan(config.model_copy(update={"members": members}), dataset, scored, jobs, fingerprint)
+
+
+def _read(config: DataConfig, data: Path) -> Dataset:
+    hints = Hints(
+        coco_angle=config.coco_angle,
+        format=config.format,
+        encoding=config.encoding,
+        images=Path(config.images).expanduser() if config.images else None,
+        group_pattern=config.group_pattern,
+    )
+    dataset = read_dataset(data, rename=config.rename, ignore=config.ignore, hints=hints)
+    return carve(dataset, data, {"val": config.val_share, "test": config.test_share}, config.split_seed)
 
 
 def _with_sizes(dataset: Dataset) -> Dataset:
@@ -132,8 +147,8 @@ def _split_fingerprints(dataset: Dataset, data: Path) -> dict[str, str]:
     for name in ("train", "val"):
         if not any((~sample.objects.difficult).any() for sample in splits[name]):
             raise UserError(
-                f"{data}: training needs a {name} split with at least one object. List its images in "
-                f"ImageSets/Main/{name}.txt, or in a CSV file's split column."
+                f"{data}: training needs a {name} split with at least one object. Add such images to it, "
+                "or give the data without splits, and raydet carves them out."
             )
     used = [sample for samples in splits.values() for sample in samples]
     with ThreadPoolExecutor() as pool:
@@ -148,14 +163,13 @@ def _split_fingerprints(dataset: Dataset, data: Path) -> dict[str, str]:
 
 def _fault(sample: Sample) -> str | None:
     if sample.path is None:
-        return f"{sample.name}: has labels but no image file. Add the image, or take it out of its split."
+        return f"{sample.name}: has labels but no image file. Add the image, or set data.images."
     try:
         size = image_size(sample.path)
     except UserError as error:
         return str(error)
     if sample.size and sample.size != size:
-        sizes = "is {}x{}, but its labels are for {}x{}".format(*size, *sample.size)
-        return f"{sample.path}: {sizes}. Label the image as it is now."
+        return f"{sample.path}: {size_mismatch(sample, size)}. Label the image as it is now."
     return None
 
 

@@ -43,6 +43,9 @@ class Row:
     scores: Scores
     by_size: dict[str, float | None]
     facts: Facts
+    without_twins: (
+        Scores | None
+    )  # where some images, but not all objects, are near-duplicates of earlier ones
 
 
 @dataclass(frozen=True)
@@ -143,7 +146,11 @@ def _row(
     facts: Facts,
 ) -> Row:
     scores = evaluate(dataset.truth, found, dataset.classes, thresholds)
-    return Row(name, found, scores, map50_by_size(dataset.truth, found), facts)
+    new = [row for row, sample in enumerate(dataset.samples) if not sample.twin]
+    truth, without_twins = [dataset.samples[row].objects for row in new], None
+    if len(new) < len(found) and not all(objects.difficult.all() for objects in truth):
+        without_twins = evaluate(truth, [found[row] for row in new], dataset.classes, thresholds)
+    return Row(name, found, scores, map50_by_size(dataset.truth, found), facts, without_twins)
 
 
 def _total(members: Sequence[Facts]) -> Facts:

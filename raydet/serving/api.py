@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -60,8 +61,8 @@ def make_api(ingress: "Ingress") -> FastAPI:
                 pixels.take(total, MAX_PIXELS),
                 ingress.graph.in_use() as graph,
             ):
-                read = graph.manifest.read
-                decoded = [await asyncio.to_thread(checked, read, *upload) for upload in uploads]
+                read = partial(checked, graph.manifest.read)
+                decoded = [await asyncio.to_thread(read, *upload) for upload in uploads]
                 answers = await asyncio.gather(
                     *(
                         answer(graph, name, image, options)

@@ -1,7 +1,5 @@
 """COCO results: a JSON list of `{"image_id", "category_id", "bbox", "score"}`."""
 
-import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -11,10 +9,11 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from raydet.boxes import from_polygon
 from raydet.data.collector import Collector
 from raydet.data.dataset import Predictions
-from raydet.data.faults import Faults
+from raydet.data.faults import Faults, LimitError
+from raydet.data.formats.coco import NEEDS_ANGLE, five_number_box
+from raydet.data.json import read_json
 from raydet.data.legend import Legend
 from raydet.errors import UserError, describe
-from raydet.files import read_text
 
 NEEDS_IDS = "Give --names with the COCO annotation file that the results were made for."
 
@@ -31,12 +30,7 @@ class Result(BaseModel):
 
 
 def read_predictions(path: Path, legend: Legend) -> Predictions:
-    try:
-        entries = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise UserError(
-            f"{path}, line {error.lineno}: not JSON ({error.msg}). Save the results again."
-        ) from None
+    entries = read_json(path)
     if not isinstance(entries, list):
         raise UserError(f"{path}: not COCO results. Give a list of image_id, category_id, bbox and score.")
     collector = Collector()
@@ -49,19 +43,19 @@ def read_predictions(path: Path, legend: Legend) -> Predictions:
             except ValidationError as error:
                 faults.add(path, None, f"correct result {place}:\n{describe(error)}")
             except ValueError as error:
-                faults.add(path, None, f"result {place}: {error}")
+                faults.add(path, None, error if isinstance(error, LimitError) else f"result {place}: {error}")
     return collector.predictions(path)
 
 
 def _names(result: Result, legend: Legend, path: Path) -> tuple[str, str]:
     """Ids start at 0 or 1 and have gaps, so only the annotation file can say what they mean."""
-    image = result.file_name or legend.images.get(str(result.image_id))
+    image = result.file_name or legend.file_names.get(str(result.image_id))
     if image is None and isinstance(result.image_id, str):
         image = result.image_id
-    name = result.category_name or (legend.classes.get(result.category_id) if legend.images else None)
+    name = result.category_name or (legend.classes.get(result.category_id) if legend.file_names else None)
     if image and name:
         return image, name
-    if not legend.images:
+    if not legend.file_names:
         raise UserError(f"{path}: its images or classes are numbers. {NEEDS_IDS}")
     unknown = f"category_id {result.category_id}" if image else f"image_id {result.image_id}"
     raise ValueError(f"{legend.names} has no {unknown}. {NEEDS_IDS}")
@@ -74,8 +68,5 @@ def _box(result: Result, legend: Legend, path: Path) -> Sequence[float]:
     if not angle:
         return x + w / 2, y + h / 2, w, h, 0
     if legend.coco_angle is None:
-        raise UserError(
-            f"{path}: tools differ on five-number boxes. Give --coco-angle detectron2 for counter-clockwise "
-            "degrees, or --coco-angle mmrotate for clockwise radians."
-        )
-    return x, y, w, h, -math.radians(angle[0]) if legend.coco_angle == "detectron2" else angle[0]
+        raise UserError(f"{path}: {NEEDS_ANGLE}")
+    return five_number_box(result.bbox, legend.coco_angle)

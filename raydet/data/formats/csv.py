@@ -1,6 +1,5 @@
 """CSV with a row per box: raydet's own columns, or the common `filename ... xmin,ymin,xmax,ymax`."""
 
-import csv
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,10 +9,11 @@ import numpy as np
 from raydet.boxes import Detections
 from raydet.data.collector import Collector, Image, box_between
 from raydet.data.dataset import SPLIT_NAMES, Dataset, Predictions
+from raydet.data.documents import Finder
 from raydet.data.faults import Faults, flag
-from raydet.data.names import IMAGE_FOLDERS, IMAGE_SUFFIXES, ImageIndex, list_files, stem, subfolders
-from raydet.data.table import Row, Table, as_text
-from raydet.files import atomic
+from raydet.data.names import stem
+from raydet.data.reading import Reading, image_size
+from raydet.data.table import Row, Table, as_text, write_table
 
 ROTATED = ("cx", "cy", "w", "h", "angle_deg")
 UPRIGHT = ("xmin", "ymin", "xmax", "ymax")
@@ -21,20 +21,21 @@ FORMS = (("image", "class", *ROTATED), ("filename", "class", *UPRIGHT))
 NUMERIC = (*ROTATED, *UPRIGHT, "score", "width", "height")
 
 
-def read_labels(path: Path) -> Dataset:
-    table, collector = Table(path, FORMS, NUMERIC), Collector()
-    with Faults(path) as faults:
-        for line, row in table.rows(faults):
-            try:
-                image = _image(table, row, collector)
-                _describe(table, row, image)
-                if box := _box(table, row):
-                    difficult = flag(row.get("difficult", ""), "difficult")
-                    collector.add(image, table.text(row, "class"), box, difficult=difficult)
-            except ValueError as error:
-                faults.add(path, line, error)
-        _locate_images(path, collector, faults)
-    return collector.dataset()
+def read_labels(file: Path, reading: Reading, _: Finder) -> None:
+    table = Table(file, FORMS, NUMERIC)
+    for line, row in table.rows(reading.faults):
+        try:
+            image = _image(table, row, reading)
+            _describe(table, row, image)
+            if box := _box(table, row):
+                difficult = flag(row.get("difficult", ""), "difficult")
+                reading.add(image, table.text(row, "class"), box, difficult=difficult)
+        except ValueError as error:
+            reading.faults.add(file, line, error)
+
+
+def has_scores(path: Path) -> bool:
+    return "score" in Table(path, FORMS, ()).columns
 
 
 def read_predictions(path: Path) -> Predictions:
@@ -52,16 +53,28 @@ def read_predictions(path: Path) -> Predictions:
 
 def write_predictions(path: Path, classes: Sequence[str], found: Iterable[tuple[str, Detections]]) -> None:
     """Write each image's boxes as they arrive, with every digit. The file appears once it is whole."""
-    names = [as_text(name) for name in classes]
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*FORMS[0], "score"])
-        for image, boxes in found:
-            numbers = np.column_stack(
-                [boxes.boxes[:, :4], np.degrees(boxes.boxes[:, 4]), boxes.scores]
-            ).tolist()
-            rows = [[names[label], *row] for label, row in zip(boxes.labels, numbers, strict=True)]
-            writer.writerows([as_text(image), *row] for row in rows or [[""] * 7])
+    rows = (row for image, boxes in found for row in _rows(image, boxes, classes, boxes.scores.tolist()))
+    write_table(path, [*FORMS[0], "score"], rows)
+
+
+def write_labels(path: Path, dataset: Dataset) -> None:
+    rows = (
+        [*row, *(sample.size or ("", "")), sample.split]
+        for sample in dataset.samples
+        for row in _rows(
+            sample.name, sample.objects, dataset.classes, (1 * sample.objects.difficult).tolist()
+        )
+    )
+    write_table(path, [*FORMS[0], "difficult", "width", "height", "split"], rows)
+
+
+def _rows(image: str, found: Detections, classes: Sequence[str], last: Sequence[float]) -> list[list[object]]:
+    numbers = np.column_stack([found.boxes[:, :4], np.degrees(found.boxes[:, 4])]).tolist()
+    rows = [
+        [as_text(classes[label]), *box, value]
+        for label, box, value in zip(found.labels, numbers, last, strict=True)
+    ]
+    return [[as_text(image), *row] for row in rows or [[""] * 7]]
 
 
 def _image(table: Table, row: Row, collector: Collector) -> Image:
@@ -88,30 +101,8 @@ def _describe(table: Table, row: Row, image: Image) -> None:
             raise ValueError(f"split is {split!r}. Write train, val or test.")
         image.assign(SPLIT_NAMES[split.lower()])
     if row.get("width") or row.get("height"):
-        size = round(table.number(row, "width")), round(table.number(row, "height"))
-        if min(size) <= 0:  # how tools write an unknown size
+        if not (size := image_size(table.number(row, "width"), table.number(row, "height"))):
             return
         if image.size not in (None, size):
             raise ValueError(f"the image's size is {size} here and {image.size} above. Give it one size.")
         image.size = size
-
-
-def _locate_images(path: Path, collector: Collector, faults: Faults) -> None:
-    """Look beside the file, then in its image folders."""
-    folder = path.absolute().parent
-    files = list_files(folder, IMAGE_SUFFIXES, "*")
-    for images in subfolders(folder, *IMAGE_FOLDERS):
-        files = list_files(images, IMAGE_SUFFIXES) | files
-    for parent in {name.rpartition("/")[0] for name in collector.images} - {""}:
-        beside = list_files(folder / parent, IMAGE_SUFFIXES, "*")
-        files |= {f"{parent}/{name}": file for name, file in beside.items()}
-    index = ImageIndex(files)
-    owners: dict[str, str] = {}
-    for name, image in collector.images.items():
-        try:
-            if match := index.find(name):
-                if owners.setdefault(match, name) != name:
-                    raise ValueError(f"{owners[match]!r} and {name!r} are both {files[match]}. Use one name.")
-                image.path = files[match]
-        except ValueError as error:
-            faults.add(path, None, error)

@@ -91,6 +91,7 @@ def test_all_faults_are_listed_with_their_lines(tmp_path):
         "b.xml": "\n<annotation>\n<object></annotation>",
         "c.xml": '<!DOCTYPE a [<!ENTITY x "y">]><annotation/>',
         "d.xml": "<annotations/>",
+        "d.jpg": "",
         "e.xml": document(filename="a.jpg"),
         "ImageSets/test.txt": "a\nb\nlost\n",
         "ImageSets/train.txt": "a\n",
@@ -104,7 +105,7 @@ def test_all_faults_are_listed_with_their_lines(tmp_path):
         "b.xml, line 3: broken XML",
         "c.xml, line 1: the file declares an XML entity",
         "d.xml: the root element is <annotations>",
-        "e.xml: another XML file also labels 'a.jpg'",
+        "e.xml: another file also labels 'a.jpg'",
         "test.txt, line 3: 'lost': there is no such image",
         "train.txt, line 1: 'a': the image is in both test and train",
     ]:
@@ -112,7 +113,9 @@ def test_all_faults_are_listed_with_their_lines(tmp_path):
 
 
 def test_the_wrong_folder(tmp_path):
-    with pytest.raises(UserError, match="no XML labels"):
+    with pytest.raises(UserError, match="no labels here"):
         read_dataset(tmp_path)
+    files = {"VOC2007/Annotations/a.xml": document(), "VOC2007/ImageSets/Main/val.txt": "a"}
+    assert read_dataset(folder(tmp_path, files)).splits == ("val",)  # as an archive unpacks
     with pytest.raises(UserError, match=r"Give .*VOC2007"):
-        read_dataset(folder(tmp_path, {"VOC2007/Annotations/a.xml": document()}))
+        read_dataset(folder(tmp_path, {"VOC2012/Annotations/a.xml": document()}))

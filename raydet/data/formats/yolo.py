@@ -1,0 +1,114 @@
+"""YOLO and YOLO-OBB: a text file per image, with `class cx cy w h` or `class x1 y1 ...` in its fractions."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from raydet.boxes import corners, to_xyxy
+from raydet.data.class_names import read_names
+from raydet.data.collector import Image
+from raydet.data.dataset import Dataset
+from raydet.data.faults import number
+from raydet.data.formats.folders import laid_out, write_file
+from raydet.data.formats.lines import lines
+from raydet.data.formats.yolo_settings import Settings, find_settings
+from raydet.data.images import image_size
+from raydet.data.reading import Reading, polygon_box
+from raydet.data.sidecars import NAME_FILES, Sidecars
+
+MOST = 2  # of the image's size: a box may stick out, but pixels are far beyond this
+
+
+def read_labels(reading: Reading) -> None:
+    if settings := find_settings(reading.tree):
+        reading.tree = settings.tree
+        reading.notes += settings.notes
+
+    @cache
+    def names_for(folder: Path) -> Mapping[int, str] | None:
+        """LabelImg leaves a list in each folder, and they may differ."""
+        if settings:
+            return settings.names
+        if file := next(filter(Path.is_file, (folder / name for name in NAME_FILES)), None):
+            return read_names(file)
+        if folder != reading.tree.root:
+            return names_for(folder.parent)
+        if not reading.hints.names:
+            reading.notes.append(
+                "has no data.yaml or classes.txt, so its classes are named by their numbers."
+            )
+        return read_names(reading.hints.names) if reading.hints.names else None
+
+    sidecars = Sidecars(reading, "yolo")
+    for key, file in sidecars.files():
+        with reading.at(file):
+            image, rows = sidecars.image(key), list(lines(file))
+            image.size = _size(image, reading) if rows else reading.hints.image_size
+            names = names_for(file.parent) if rows else None
+            for line, text in rows:
+                with reading.at(file, line):
+                    cells = text.split()[: 5 if settings and settings.key_points else None]
+                    reading.add(image, *_object(cells, names, image))
+    if settings and settings.splits:
+        sidecars.add_backgrounds()
+        _assign(settings, sidecars)
+    else:
+        sidecars.finish()
+
+
+def _size(image: Image, reading: Reading) -> tuple[int, int]:
+    if size := image_size(image.path) if image.path else reading.hints.image_size:
+        return size
+    raise ValueError(
+        "its image is missing, and YOLO's numbers are fractions of it. Add the image, give its folder as "
+        "--images, or give --image-size."
+    )
+
+
+def _object(cells: list[str], names: Mapping[int, str] | None, image: Image) -> tuple[str, Sequence[float]]:
+    if len(cells) < 5 or len(cells) % 2 == 0:
+        raise ValueError(
+            f"{len(cells)} values. Write class cx cy w h, or the class and its corners' x and y."
+        )
+    label, *values = (number(cell, f"value {i}") for i, cell in enumerate(cells, 1))
+    if not label.is_integer() or label < 0 or (names is not None and int(label) not in names):
+        known = f" among the {len(names)} names" if names is not None else " a class number"
+        raise ValueError(f"class {cells[0]} is not{known}. Correct the line, or the list of names.")
+    if (largest := max(values, key=abs)) > MOST or largest < -MOST:
+        raise ValueError(f"{largest:g} is not a fraction of the image. Divide by its width and height.")
+    points = np.reshape(values, (-1, 2)) * np.array(image.size)
+    box = [*points.ravel().tolist(), 0] if len(points) == 2 else polygon_box(points)
+    return str(int(label)) if names is None else names[int(label)], box
+
+
+def _assign(settings: Settings, sidecars: Sidecars) -> None:
+    reading = sidecars.reading
+    for split, place in settings.splits:
+        if place.is_file():
+            images = [(entry, image) for _, entry, image in sidecars.listed(place)]
+        else:
+            images = sidecars.below(place)
+        for name, image in images:
+            with reading.at(settings.file, item=repr(name)):
+                image.assign(split)
+
+
+def write_labels(folder: Path, dataset: Dataset, rotated: bool) -> None:
+    """Every sample needs its size."""
+    for name, sample in laid_out(folder, dataset):
+        if rotated:
+            points = corners(sample.objects.boxes)
+        else:
+            low, high = np.split(to_xyxy(sample.objects.boxes), 2, axis=1)
+            points = np.stack([(low + high) / 2, high - low], axis=1)
+        text = "".join(
+            f"{label} {' '.join(f'{value:.9f}' for value in (row / np.array(sample.size)).ravel())}\n"
+            for label, row in zip(sample.objects.labels, points, strict=True)
+        )
+        write_file(folder / "labels", name, text)
+    splits = {split: f"images/{split}" for split in dataset.splits} or {"train": "images"}
+    settings = {**splits, "names": dict(enumerate(dataset.classes))}
+    (folder / "data.yaml").write_text(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True), "utf-8")

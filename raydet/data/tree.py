@@ -1,0 +1,120 @@
+"""The files of a data set: where its root, its labels and its images are."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from raydet.data.dataset import SPLIT_NAMES
+from raydet.data.names import DRAWN, HEAT, IMAGE_FOLDERS, IMAGE_SUFFIXES, subfolders
+from raydet.errors import UserError
+
+LABEL_FOLDER = re.compile(r"annotations|labels|labeltxt.*|annfiles", re.IGNORECASE)
+IMAGE_FOLDER = re.compile("|".join(IMAGE_FOLDERS), re.IGNORECASE)
+SPLIT_FOLDER = re.compile(
+    rf"(?:obj_)?({'|'.join(SPLIT_NAMES)}|trainval)(?:\d*|_data|[_ -]?set)", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Tree:
+    given: Path  # absolute: a folder, or one label file
+    root: Path
+    files: dict[str, Path]  # by their paths below `root`, sorted
+    image_folder: Path | None = None  # where the user says that the images are
+
+    @classmethod
+    def at(cls, path: Path, image_folder: Path | None = None) -> Self:
+        """From a data set's folder, one of its label folders, or one label file."""
+        given = _unwrapped(path.absolute())
+        folder = given if given.is_dir() else given.parent
+        labels = folder.parent if split_of([folder.name]) else folder
+        root, places = folder, [folder]
+        if LABEL_FOLDER.fullmatch(labels.name):
+            root = labels.parent
+            places += [images / folder.relative_to(labels) for images in subfolders(root, *IMAGE_FOLDERS)]
+        elif not given.is_dir():
+            places += subfolders(root, *IMAGE_FOLDERS)
+        # A single file may lie anywhere, such as in a home folder: do not search below it.
+        files = {
+            name: file
+            for place in places
+            for name, file in walk(place, root, deep=given.is_dir() or place != folder).items()
+        }
+        return cls(given, root, dict(sorted(files.items())), image_folder)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the user means the whole data set, and not one file or split of it."""
+        return self.given.is_dir() and self.root in (self.given, self.given.parent)
+
+    def labels(self, suffixes: Collection[str]) -> dict[str, Path]:
+        if not self.given.is_dir():
+            return {self.given.relative_to(self.root).as_posix(): self.given}
+        return {name: file for name, file in self.files.items() if file.suffix.lower() in suffixes}
+
+    @cached_property
+    def images(self) -> dict[str, Path]:
+        """By their paths below the image root. Image folders, if any, set them apart from masks."""
+        files = walk(self.image_folder, self.image_folder) if self.image_folder else self.files
+        images = {name: file for name, file in files.items() if file.suffix.lower() in IMAGE_SUFFIXES}
+        for folder in () if self.image_folder else IMAGE_FOLDERS:
+            if inside := [name for name in images if f"/{folder.lower()}/" in f"/{name.lower()}"]:
+                return {below_image_root(name): images[name] for name in inside}
+        return {below_image_root(name): file for name, file in images.items()}
+
+
+def walk(folder: Path, root: Path, deep: bool = True) -> dict[str, Path]:
+    """Absolute paths by their names below `root`, without hidden files and raydet's own output."""
+    files = _files(folder.absolute(), deep, ()) if folder.is_dir() else ()
+    return dict(sorted((file.relative_to(root.absolute()).as_posix(), file) for file in files))
+
+
+def _files(folder: Path, deep: bool, above: tuple[Path, ...]) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in above or (above and (folder / "run.json").exists()):
+        return
+    try:
+        paths = list(folder.iterdir())
+    except OSError as error:
+        raise UserError(f"{folder}: {error.strerror}. Make it readable, or move it away.") from None
+    for path in paths:
+        if path.name.startswith((".", "__MACOSX")) or path.name.endswith((DRAWN, HEAT)):
+            continue
+        if not path.is_dir():
+            yield path
+        elif deep:
+            yield from _files(path, deep, (*above, real))
+
+
+def _unwrapped(path: Path) -> Path:
+    """Unpacking an archive often leaves the data set as the only thing in a folder."""
+    inside = [one for one in path.glob("*") if not one.name.startswith((".", "__MACOSX"))]
+    if len(inside) == 1 and inside[0].is_dir() and not inside[0].is_symlink():
+        name = inside[0].name
+        if not (_has_role(name) or _has_role(path.name) or split_of([name])):
+            return _unwrapped(inside[0])
+    return path
+
+
+def _has_role(folder: str) -> bool:
+    return bool(LABEL_FOLDER.fullmatch(folder) or IMAGE_FOLDER.fullmatch(folder))
+
+
+def below_image_root(name: str) -> str:
+    first, slash, rest = name.partition("/")
+    return rest if slash and _has_role(first) else name
+
+
+def without_roles(name: str) -> str:
+    """`train/a.txt` for both `train/labels/a.txt` and `labels/train/a.txt`, and likewise for images."""
+    *folders, file = name.split("/")
+    return "/".join([*(folder for folder in folders if not _has_role(folder)), file])
+
+
+def split_of(words: Iterable[str]) -> str | None:
+    """The split that the first of these folders or words to name one names, as `valid` and `train2017` do."""
+    match = next(filter(None, map(SPLIT_FOLDER.fullmatch, words)), None)
+    return SPLIT_NAMES.get(match[1].lower(), "train") if match else None

@@ -1,0 +1,77 @@
+import csv
+
+import cv2
+import numpy as np
+import pytest
+
+from raydet.boxes import Detections
+from raydet.ensemble import Fusion
+from raydet.errors import UserError
+from raydet.inference import predict as module
+from raydet.inference.bundle import Bundle
+from raydet.inference.manifest import MemberSpec
+
+FUSION = {
+    "classes": ["spot"],
+    "oriented": False,
+    "members": {"red": {"kind": "none"}},
+    "method": {"kind": "soft-nms", "iou": 1},
+    "thresholds": {"spot": 0.5},
+}
+
+
+class Red:
+    """A member that finds where the image is red."""
+
+    def __init__(self, levels):
+        self.spec = MemberSpec.model_construct(levels=levels)
+
+    def predict(self, image):
+        y, x = np.nonzero(image[..., 0] > 128)
+        return Detections.of([x.mean(), y.mean(), 16, 16, 0])
+
+
+@pytest.fixture
+def predict(tmp_path, monkeypatch):
+    (tmp_path / "in").mkdir()
+    video = cv2.VideoWriter(
+        str(tmp_path / "in" / "clip é.AVI"), cv2.VideoWriter_fourcc(*"MJPG"), 5, (160, 64)
+    )
+    for index in range(12):
+        frame = np.random.default_rng(index).integers(60, size=(64, 160, 3), dtype=np.uint8)
+        frame[16:32, 8 * index : 8 * index + 16] = 0, 0, 255
+        video.write(frame)
+    video.release()
+
+    def run(levels=None, **options):
+        bundle = Bundle({"red": Red(levels)}, Fusion.model_validate(FUSION))
+        monkeypatch.setattr(module, "load_bundle", lambda _: bundle)
+        module.predict("bundle", [tmp_path / "in"], tmp_path / "out.csv", **options)
+        return list(csv.DictReader((tmp_path / "out.csv").read_text("utf-8").splitlines()))
+
+    return run
+
+
+def test_frames_are_named_and_drawn(predict, tmp_path):
+    rows = predict(every=5, draw_to=tmp_path / "in")
+    assert [row["image"] for row in rows] == [f"clip é.AVI/frame_{index:06d}" for index in (0, 5, 10)]
+    assert [float(row["cx"]) for row in rows] == pytest.approx([7.5, 47.5, 87.5], abs=1)
+    assert (tmp_path / "in" / "clip é.AVI.frame_000005.boxes.jpg").exists()
+
+
+def test_damaged_videos_are_reported(predict, tmp_path):
+    content = (tmp_path / "in" / "clip é.AVI").read_bytes()
+    (tmp_path / "in" / "cut.avi").write_bytes(content[: len(content) // 2])
+    (tmp_path / "in" / "text.mp4").write_text("not a video")
+    with pytest.raises(UserError, match=r"(?s)cut\.avi: ends after \d of 12 frames.*text\.mp4: not a video"):
+        predict()
+    assert "AVI/frame_000011" in (tmp_path / "out.csv").read_text("utf-8")
+
+
+def test_a_bundle_for_deep_images_scales_them_and_takes_no_video(predict, tmp_path):
+    values = np.full((64, 64), 3000, dtype=np.uint16)
+    values[:8, :8], values[20:28, 40:48] = 0, 3900
+    cv2.imwrite(str(tmp_path / "in" / "deep.png"), values)
+    with pytest.raises(UserError, match="AVI: has 8-bit values"):
+        predict(levels=(3000, 4000))
+    assert "deep.png,spot,43.5,23.5" in (tmp_path / "out.csv").read_text("utf-8")
