@@ -11,6 +11,7 @@ _HOMES = {
     "load_bundle": "inference.bundle",
     "load_config": "config",
     "predict": "inference.predict",
+    "read_dataset": "data.labels",
     "run": "pipeline.run",
     "serve": "serving.server",
     "train": "pipeline.run",

@@ -65,6 +65,12 @@ def test_recipes_saved_on_windows(tmp_path, encoding):
         (MINIMAL + "  ensemble:\n    model: s2anet\n", [], "kept for the fused result"),
         (MINIMAL + "extends: recipe.yaml\n", [], "extends itself"),
         (MINIMAL + "extends: gone.yaml\n", [], "gone.yaml"),
+        (
+            "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60)),
+            [],
+            "aliases",
+        ),
+        ("members: " + "[" * 5000, [], "nested too deeply"),
         ("members: !!python/object/apply:os.getcwd []", [], "correct the YAML"),
         ("members:\n\ta: 1\n", [], "line 2"),
         ("", [], "not a recipe"),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import raydet
+from raydet.cli.options import Encoding, LabelFormat
 from raydet.errors import UserError
 
 if TYPE_CHECKING:
@@ -26,9 +27,17 @@ Address = Annotated[
 ]
 
 
-def run(config: Recipe, data: Data, out: Out, overrides: Overrides = None, address: Address = None) -> None:
+def run(
+    config: Recipe,
+    data: Data,
+    out: Out,
+    overrides: Overrides = None,
+    address: Address = None,
+    format: LabelFormat = None,
+    encoding: Encoding = None,
+) -> None:
     """Train the members, calibrate and fuse them, score the result, and bundle it."""
-    recipe = _read(config, overrides, data)
+    recipe = _read(config, overrides, data, format=format, encoding=encoding)
     _print_run(raydet.run(recipe, data, out, address), out)
 
 
@@ -39,9 +48,11 @@ def train(
     overrides: Overrides = None,
     member: Annotated[str | None, typer.Option(help="Train only this member.")] = None,
     address: Address = None,
+    format: LabelFormat = None,
+    encoding: Encoding = None,
 ) -> None:
     """Train the members, and no more. A later `run` into the same folder uses them."""
-    recipe = _read(config, overrides, data)
+    recipe = _read(config, overrides, data, format=format, encoding=encoding)
     for name, weights in raydet.train(recipe, data, out, member, address).items():
         print(f"{name}: {weights}")
 
@@ -60,11 +71,12 @@ def demo(
     print(f"\nPOST /v1/detect with {result.image} found {seen}.")
 
 
-def _read(config: Path, overrides: list[str] | None, data: Path) -> "Config":
+def _read(config: Path, overrides: list[str] | None, data: Path, **options: str | None) -> "Config":
     """The checks that need not wait for torch and Ray to load."""
     from raydet.config import load_config
 
-    recipe = load_config(config, overrides or ())
+    given = [f"data.{key}={value}" for key, value in options.items() if value]
+    recipe = load_config(config, [*(overrides or ()), *given])
     if not data.exists():
         raise UserError(f"{data}: no such file or folder. Check --data.")
     return recipe

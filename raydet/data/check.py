@@ -9,14 +9,13 @@ from pydantic import BaseModel
 
 from raydet.boxes import Detections, from_xyxy, intersection, nms
 from raydet.data.classes import lookalikes
-from raydet.data.dataset import Dataset, Sample
+from raydet.data.dataset import UNSPLIT, Dataset, Sample
 from raydet.data.faults import listing
 from raydet.data.groups import leaking_groups
 from raydet.data.images import read_image
 from raydet.data.similar import SIDE, THREADS, signature, with_twins
 from raydet.errors import UserError
 
-UNSPLIT = "unsplit"
 DOUBLED = 0.95  # IoU
 
 Spread = tuple[float, float, float]  # the 5th, 50th and 95th percentiles

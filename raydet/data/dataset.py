@@ -7,6 +7,7 @@ from typing import Self
 from raydet.boxes import Detections
 
 SPLITS = ("train", "val", "test")
+UNSPLIT = "unsplit"  # where the images in no split need a name
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),

@@ -28,7 +28,8 @@ class Finder:
             images = subfolders(base, *IMAGE_FOLDERS)
             named = [sub for one in (*images, base) for sub in subfolders(one, *filter(_is_subset, own))]
             self._places += [(one, True) for one in named]
-            self._places += [(base, bool(given)), *((one, True) for one in images + subfolders(base, "data"))]
+            self._places += [(base, bool(given)), *((one, True) for one in images)]
+            self._places += [(one, False) for one in subfolders(base, "data")]  # FiftyOne's
         self._listed: dict[tuple[Path, Path], tuple[ImageIndex, dict[str, Path]]] = {}
 
     def __call__(self, name: str) -> Path | None:
@@ -82,7 +83,9 @@ def _documents(reading: Reading, kind: str) -> dict[str, Path]:
     chosen = (
         {name: file for name, file in own.items() if not file.name.startswith(NOT_INSTANCES)} or own or files
     )
-    reading.unread += [name for name in files if name not in chosen and Path(name).name != "groups.csv"]
+    reading.unread += [
+        name for name in files if name not in chosen and Path(name).name.lower() != "groups.csv"
+    ]
     return chosen
 
 

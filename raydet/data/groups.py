@@ -8,21 +8,21 @@ from pathlib import Path
 
 from raydet.data.dataset import Dataset
 from raydet.data.faults import Faults, listing
-from raydet.data.names import ImageIndex
+from raydet.data.names import ImageIndex, find_file
 from raydet.data.table import Table, as_text, write_table
 from raydet.errors import UserError
 
 
 def with_groups(dataset: Dataset, root: Path, pattern: str | None = None) -> Dataset:
     """The data set with the groups of `root`'s groups.csv, and of `pattern` for the images that it lacks."""
-    names, path = [sample.name for sample in dataset.samples], root / "groups.csv"
-    if not pattern and not path.is_file():
+    names, path = [sample.name for sample in dataset.samples], find_file(root, "groups.csv")
+    if not pattern and not path:
         return dataset
     groups = _matches(pattern, names) if pattern else {}
-    groups |= _read(path, ImageIndex(names)) if path.is_file() else {}
+    groups |= _read(path, ImageIndex(names)) if path else {}
     samples = tuple(replace(sample, group=groups.get(sample.name)) for sample in dataset.samples)
     missing = [name for name in names if name not in groups]
-    source = "groups.csv" if path.is_file() else f"the pattern {pattern}"
+    source = "groups.csv" if path else f"the pattern {pattern}"
     notes = [f"{source} gives no group for {listing(missing, 5)}."] if missing else []
     return replace(dataset, samples=samples, notes=(*dataset.notes, *notes))
 

@@ -19,6 +19,12 @@ def subfolders(folder: Path, *names: str) -> list[Path]:
     return [path for name in names for path in present if path.name.lower() == name.lower()]
 
 
+def find_file(folder: Path, *names: str) -> Path | None:
+    """The first of the named files that exists, in whichever case it is spelled."""
+    present = {path.name.lower(): path for path in sorted(folder.iterdir())}
+    return next((present[name] for name in names if name in present and present[name].is_file()), None)
+
+
 def list_files(folder: Path, suffixes: Collection[str], pattern: str = "**/*") -> dict[str, Path]:
     """Absolute paths by their names below `folder`, sorted, without hidden files such as `._a.jpg`."""
     paths = (path for path in folder.glob(pattern) if path.suffix.lower() in suffixes and path.is_file())

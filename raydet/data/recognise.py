@@ -27,7 +27,7 @@ _SIGNS = {  # the first that is found decides
     ".json": {
         "labelme": rb'"(shapes|imagePath)"\s*:',
         "label-studio": rb'(?s)"(result|file_upload|original_width)"\s*:|\A\W*\[\s*\{.*"data"\s*:',
-        "coco": rb'(?s)\A[^\[]*\{.*"(images|annotations)"\s*:',
+        "coco": rb'(?s)\A[^\[{]*\{.*"(images|annotations)"\s*:',
     },
     ".txt": {
         "dota": rb"(?m)^\W{0,3}(imagesource:|gsd:)|^[^\w\n]{0,9}(%s){8}([^-+.\d\s]|\d+[ \t]+\d\s*$)"

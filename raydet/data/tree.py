@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from os.path import isdir
 from pathlib import Path
 from typing import Self
 
@@ -68,7 +69,8 @@ class Tree:
 
 def walk(folder: Path, root: Path, deep: bool = True) -> dict[str, Path]:
     """Absolute paths by their names below `root`, without hidden files and raydet's own output."""
-    files = _files(folder.absolute(), deep, ()) if folder.is_dir() else ()
+    # Not `Path.is_dir`, which raises for the impossible paths that a label file may state.
+    files = _files(folder.absolute(), deep, ()) if isdir(folder) else ()  # noqa: PTH112
     return dict(sorted((file.relative_to(root.absolute()).as_posix(), file) for file in files))
 
 

@@ -125,6 +125,8 @@ def test_mistakes(command, cause):
                 "fuse fit labels.csv a=a.csv --out f --report r",
                 "fuse apply f a=a.csv --out o",
                 "eval labels.csv o",
+                "data check labels.csv",
+                "data convert labels.csv --to dota --out d --carve",
             ],
             ["torch", "ray"],
         ),

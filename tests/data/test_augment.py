@@ -13,9 +13,7 @@ from raydet.data.scenes import scene
 def painted(box, size=(200, 150)):
     """A red box on black, drawn by Pillow at eight times the size."""
     canvas = Image.new("RGB", (size[0] * 8, size[1] * 8))
-    ImageDraw.Draw(canvas).polygon(
-        [tuple(point) for point in corners(np.array([box]))[0] * 8], fill="red"
-    )
+    ImageDraw.Draw(canvas).polygon([tuple(point) for point in corners(np.array([box]))[0] * 8], fill="red")
     return np.asarray(canvas.reduce(8)), Detections.of(box)
 
 

@@ -11,10 +11,10 @@ from pydantic import Field, ValidationError
 
 from raydet.boxes import corners, to_xyxy
 from raydet.data.collector import Image
-from raydet.data.dataset import SPLIT_NAMES, Dataset
+from raydet.data.dataset import SPLIT_NAMES, UNSPLIT, Dataset
 from raydet.data.documents import Finder
 from raydet.data.faults import number
-from raydet.data.formats.folders import UNSPLIT, laid_out
+from raydet.data.formats.folders import laid_out
 from raydet.data.json import Entry, read_json
 from raydet.data.reading import Reading, image_size, polygon_box
 from raydet.files import write_text

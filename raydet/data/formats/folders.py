@@ -3,12 +3,10 @@
 import shutil
 from pathlib import Path
 
-from raydet.data.dataset import Dataset, Sample
+from raydet.data.dataset import UNSPLIT, Dataset, Sample
 from raydet.data.names import stem
 from raydet.data.tree import split_of, without_roles
 from raydet.errors import UserError
-
-UNSPLIT = "unsplit"
 
 
 def laid_out(folder: Path, dataset: Dataset) -> list[tuple[str, Sample]]:

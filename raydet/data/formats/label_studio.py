@@ -109,7 +109,7 @@ def _read(annotation: Annotation, image: Image, reading: Reading) -> None:
         image.size = image_size(result.original_width, result.original_height) or image.size
         names = result.value.get(result.type) or separate.get(result.id)
         if kind not in SHAPES:
-            reading.skipped.update([result.type] if kind else [])
+            reading.skipped.update([] if result.type == "labels" else [result.type])
         elif not names:
             reading.skipped[f"{kind} without a class"] += 1
         elif not isinstance(names, list) or not all(isinstance(name, str) for name in names):

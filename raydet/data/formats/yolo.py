@@ -16,6 +16,7 @@ from raydet.data.formats.folders import laid_out, write_file
 from raydet.data.formats.lines import lines
 from raydet.data.formats.yolo_settings import Settings, find_settings
 from raydet.data.images import image_size
+from raydet.data.names import find_file
 from raydet.data.reading import Reading, polygon_box
 from raydet.data.sidecars import NAME_FILES, Sidecars
 
@@ -32,7 +33,7 @@ def read_labels(reading: Reading) -> None:
         """LabelImg leaves a list in each folder, and they may differ."""
         if settings:
             return settings.names
-        if file := next(filter(Path.is_file, (folder / name for name in NAME_FILES)), None):
+        if file := find_file(folder, *NAME_FILES):
             return read_names(file)
         if folder != reading.tree.root:
             return names_for(folder.parent)
@@ -64,7 +65,7 @@ def _size(image: Image, reading: Reading) -> tuple[int, int]:
         return size
     raise ValueError(
         "its image is missing, and YOLO's numbers are fractions of it. Add the image, give its folder as "
-        "--images, or give --image-size."
+        "--images (data.images in a recipe), or give --image-size."
     )
 
 

@@ -12,7 +12,7 @@ from raydet.data.dataset import Predictions
 from raydet.data.faults import Faults, number
 from raydet.data.formats.lines import lines, text_files
 from raydet.data.legend import Legend
-from raydet.data.names import subfolders
+from raydet.data.names import find_file, subfolders
 from raydet.errors import UserError
 
 NAME_FILES = ("classes.txt", "data.yaml")
@@ -22,14 +22,16 @@ MOST = 2  # of the image's size: a box may stick out, but pixels are far beyond 
 def read_predictions(path: Path, legend: Legend) -> Predictions:
     """From a folder of files, the folder around its `labels`, or one file."""
     folder = (subfolders(path, "labels") or [path])[0] if path.is_dir() else path.parent
-    files = [file for file in text_files(folder if path.is_dir() else path) if file.name not in NAME_FILES]
+    files = [
+        file for file in text_files(folder if path.is_dir() else path) if file.name.lower() not in NAME_FILES
+    ]
     if not files:
         raise UserError(
             f"{path}: no VOC, DOTA or YOLO results here. Give their folder, or a CSV or JSON file."
         )
     # Members may number their classes differently, so a member's own list comes first.
-    beside = (place / name for place in (folder, path) for name in NAME_FILES)
-    if not (names := next(filter(Path.is_file, beside), legend.names)):
+    beside = (find_file(place, *NAME_FILES) for place in (folder, path) if place.is_dir())
+    if not (names := next(filter(None, beside), legend.names)):
         raise UserError(
             f"{path}: read as YOLO text, whose classes are numbers. Put classes.txt there, or give --names. "
             "Name VOC results comp4_det_test_CLASS.txt, and DOTA's Task1_CLASS.txt."

@@ -304,7 +304,7 @@ def test_a_val_that_is_train_is_not_used(tmp_path):
 
 
 def test_parts_of_a_yolo_data_set(tmp_path):
-    folder(tmp_path, BY_KIND | {"classes.txt": "a\n", "labels/val/classes.txt": "b\n"})
+    folder(tmp_path, BY_KIND | {"classes.txt": "a\n", "labels/val/Classes.TXT": "b\n"})
     assert read_dataset(tmp_path).classes == ("a", "b")
     assert layout(tmp_path / "labels/val") == [("val/a.jpg", "val", 1)]
     assert layout(tmp_path / "labels/train/a.txt") == [("train/a.jpg", None, 1)]
@@ -334,6 +334,10 @@ def test_format_chooses_among_the_labels_of_one_folder(tmp_path):
     for name in names:
         folder(tmp_path, tools(name)[name] | {"images/a b.JPG": None})
     assert [read_dataset(tmp_path, hints=Hints(format=name)).classes[0] for name in names] == names
+
+
+def test_a_stated_path_need_not_be_possible(tmp_path):
+    assert len(only_boxes(tmp_path, {"a.json": coco("x" * 300 + "/a.jpg")})) == 1
 
 
 def test_an_image_may_be_called_test(tmp_path):
