@@ -1,5 +1,6 @@
 import base64
 import re
+from dataclasses import replace
 from html import unescape
 from xml.etree import ElementTree
 
@@ -77,3 +78,13 @@ def test_a_detector_that_finds_nothing(fitted, tmp_path):
     text = words(page(tmp_path, study_detector("silent", dataset, [Detections.of()] * 10)))
     assert "silent mAP50 0.000" in text
     assert text.count("no box") == 12
+
+
+def test_the_score_without_near_duplicates(tmp_path):
+    dataset, found = split("test", slice(0, 4), slice(0, 1))
+    assert "near-duplicates" not in page(tmp_path, study_detector("a", dataset, found[FIRST]))
+    samples = tuple(replace(one, twin="seen.png" if i < 6 else None) for i, one in enumerate(dataset.samples))
+    study = study_detector("a", replace(dataset, samples=samples), found[FIRST][:6] + found[SECOND][6:])
+    text = words(page(tmp_path, study))
+    assert "6 of these 10 images are near-duplicates" in text
+    assert "mAP50 is 0.250 , against 0.700" in text
