@@ -11,6 +11,7 @@ members:
       rois: 128
       proposals: 300
       mcm_width: 64
+      mcm_balanced: true
       zoom: 0.6
     train:
       epochs: 16

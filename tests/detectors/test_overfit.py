@@ -26,11 +26,11 @@ WIDER = {"width": 32, "head_width": 128}
         ("gliding-vertex", WIDER, 200, 0.002),
         ("rotated-faster-rcnn", WIDER, 200, 0.002),
         ("redet", WIDER, 120, 0.002),
-        ("ldenet", {}, 200, 0.005),
-        ("ldenet", {"oriented": False}, 200, 0.005),
-        ("yolov8", {}, 200, 0.005),
-        ("yolov10", {"oriented": False}, 200, 0.005),
-        ("yolo26", {}, 200, 0.005),
+        ("ldenet", {}, 120, 0.005),
+        ("ldenet", {"oriented": False}, 120, 0.005),
+        ("yolov8", {}, 120, 0.005),
+        ("yolov10", {"oriented": False}, 120, 0.005),
+        ("yolo26", {}, 150, 0.005),
         ("rt-detr", {"oriented": False}, 100, 0.0003),
     ],
     ids=str,
@@ -47,5 +47,9 @@ def test_it_overfits(name, settings, steps, lr, small_spec, few_scenes):
     batch = as_input(np.stack(images), torch.device("cpu"))
     for _ in range(steps):
         learner.step(batch, truth)
-    found = [Member(spec, learner.average).predict(image) for image in images]
+    member = Member(spec, learner.average)
+    for module in member.detector.modules():  # maps of a few pixels leave running statistics far off
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.train()
+    found = member.predict_batch(images)
     assert evaluate(truth, found, dataset.classes).map50 > 0.9

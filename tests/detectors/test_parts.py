@@ -71,6 +71,18 @@ def test_mcm_loss_sees_the_labels_that_the_classifier_does(small_spec):
     assert head.bbox_head.shared_fcs[0].weight.grad.any()
 
 
+def test_features_that_all_point_one_way_do_not_draw_the_classes_together(small_spec):
+    detector, images = small_spec("mcm-oriented-rcnn").architecture.build(), torch.rand(2, 3, 96, 96)
+    head = detector.network.roi_head
+    head.bbox_head.shared_fcs[1].bias.data += 10
+    for _ in range(30):
+        with torch.no_grad():
+            detector(images, TARGETS)
+        detector.after_step()
+    proxies = torch.nn.functional.normalize(head.metric.proxies, dim=2)
+    assert (proxies[1] @ proxies[2].T).max() < 0.9
+
+
 @pytest.mark.parametrize("name", ["mcm-oriented-rcnn", "ldenet", "yolo26"])
 def test_a_loss_s_state_survives_a_resume(name, small_spec):
     images = torch.rand(2, 3, 96, 96)

@@ -32,7 +32,7 @@ class MCMOrientedRCNN(OrientedRCNN):
     backbone: str = "resnext50_32x4d"
     upsampler: Upsampler = "carafe"
     mcm: bool = True
-    mcm_weight: NonNegativeFloat = 0.1
+    mcm_weight: NonNegativeFloat = 0.02
     mcm_width: PositiveInt = 256
     mcm_proxies: PositiveInt = 3
     mcm_scale: PositiveFloat = 32
