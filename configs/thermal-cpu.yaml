@@ -12,13 +12,9 @@ members:
       val_every: 10
       augment: &crops {crop: 256, mosaic: 0.5, rotation: 15}
   s2anet:
-    model: {name: s2anet, backbone: resnet18, width: 64, anchor_size: 2, head_norm: true}
-    train: {epochs: 10, lr: 0.001, val_every: 10, augment: *crops}
+    model: {name: s2anet, backbone: resnet18, width: 64, anchor_size: 2.5, head_norm: true}
+    train: {epochs: 14, lr: 0.001, val_every: 14, augment: *crops}
   yolov8n:
     model: yolov8
     weights: scratch
-    train: {epochs: 36, batch_size: 8, lr: 0.002, val_every: 12, augment: *crops}
-
-ensemble:
-  method: soft-nms
-  calibrator: linear
+    train: {epochs: 26, batch_size: 8, lr: 0.002, val_every: 13, augment: *crops}
