@@ -7,14 +7,16 @@ from typing import Any
 _HOMES = {
     "Detections": "boxes",
     "UserError": "errors",
+    "export": "inference.export",
     "import_model": "inference.importing",
     "load_bundle": "inference.bundle",
     "load_config": "config",
-    "predict": "inference.predict",
+    "predict": "pipeline.predict",
     "read_dataset": "data.labels",
     "run": "pipeline.run",
     "serve": "serving.server",
     "train": "pipeline.run",
+    "tune": "pipeline.tune",
 }
 __all__ = list(_HOMES)
 

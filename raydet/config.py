@@ -9,12 +9,15 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    Discriminator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    Tag,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -183,11 +186,59 @@ class ServeConfig(Section):
     max_pending: PositiveInt = 32  # images
 
 
+class Range(Section):
+    """Both ends are included. If both are written as whole numbers, so are the values."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _is_in_order(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("low must be below high, and with `log` above 0")
+        return self
+
+    @field_validator("low", "high", mode="before")
+    @classmethod
+    def _number(cls, value: Any) -> Any:
+        return float(value) if isinstance(value, str) else value  # YAML takes 1e-4 for text
+
+
+Settings = dict[str, Any]  # values under dotted keys
+Choices = Annotated[list[Any], Field(min_length=1)]
+Dimension = Annotated[
+    Annotated[Range, Tag("range")] | Annotated[Choices, Tag("choices")],
+    Discriminator(lambda value: "range" if isinstance(value, dict | Range) else "choices"),
+]
+
+
+class TuneConfig(Section):
+    member: str | None = None  # None is the one that the keys name, or the only one
+    space: dict[str, Dimension] = {}
+    trials: PositiveInt = 16
+    grace_percent: Annotated[int, Field(ge=1, le=100)] = 25  # of its training, that every trial gets
+    rows: dict[str, Settings] = {}  # an ablation's, in place of a space
+    seeds: PositiveInt | None = None  # run every row, or every point of the space, this often
+    partners: dict[MemberName, str] = {}  # other members' val predictions; the ensemble is then scored
+    concurrent: PositiveInt | None = None
+    storage: str | None = Field(None, exclude=True, repr=False)  # it may hold a password
+
+    @model_validator(mode="after")
+    def _is_a_search_or_a_grid(self) -> Self:
+        if bool(self.space) == bool(self.rows):
+            raise ValueError("give either `space` or `rows`")
+        if self.seeds and any(isinstance(values, Range) for values in self.space.values()):
+            raise ValueError("with `seeds`, every point of the space is run, so give lists and no ranges")
+        return self
+
+
 class Config(Section):
     data: DataConfig = DataConfig()
     members: Annotated[dict[MemberName, MemberConfig], Field(min_length=1)]
     ensemble: EnsembleConfig = EnsembleConfig()
     serve: ServeConfig = ServeConfig()
+    tune: TuneConfig | None = None
 
     @model_validator(mode="after")
     def _serves_its_own_members(self) -> Self:
@@ -198,12 +249,16 @@ class Config(Section):
 
 def load_config(path: Path | str, overrides: Iterable[str] = ()) -> Config:
     """Read a recipe and those that it extends, then apply overrides such as `members.a.train.epochs=3`."""
-    tree = _read(Path(path), ())
-    tree = overridden(tree, overrides)
+    return checked(overridden(_read(Path(path), ()), overrides), str(path))
+
+
+def checked(tree: dict[str, Any], source: str) -> Config:
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
-        raise UserError(f"{path}: correct these settings (see docs/configs.md):\n{describe(error)}") from None
+        raise UserError(
+            f"{source}: correct these settings (see docs/configs.md):\n{describe(error)}"
+        ) from None
 
 
 def overridden(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
@@ -214,8 +269,14 @@ def overridden(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]
             raise UserError(f"{override!r} is not an override. Write KEY=VALUE, such as data.max_boxes=100.")
         if not text.strip():  # an unset shell variable, as a rule
             raise UserError(f"{override!r} has no value. Give one, or write null for the default.")
-        value = parse_yaml(text, override)
-        for part in reversed(key.strip().split(".")):
+        tree = changed(tree, {key.strip(): parse_yaml(text, override)})
+    return tree
+
+
+def changed(tree: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    for key, value in settings.items():
+        # The keys of a search space are themselves dotted.
+        for part in reversed(key.split(".", 2 if key.startswith("tune.space.") else -1)):
             value = {part: value}
         tree = _merge(tree, value)
     return tree

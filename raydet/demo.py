@@ -11,8 +11,8 @@ from raydet.config import load_config
 from raydet.data.scenes import write_scenes
 from raydet.errors import UserError
 from raydet.files import write_text
-from raydet.inference.predict import predict
 from raydet.pipeline.conclude import SplitScores
+from raydet.pipeline.predict import predict
 from raydet.pipeline.run import run
 from raydet.serving.server import serve
 
@@ -42,6 +42,8 @@ def run_demo(out: Path) -> Demo:
     predict(out / "run" / "bundle", images, out / "drawn" / "boxes.csv", draw_to=out / "drawn")
     with serve(out / "run" / "bundle", port=0) as server, requests.Session() as client:
         client.trust_env = False  # a proxy cannot reach this machine's loopback
-        response = client.post(f"{server.url}/v1/detect", files={"image": images[0].read_bytes()}, timeout=120)
+        response = client.post(
+            f"{server.url}/v1/detect", files={"image": images[0].read_bytes()}, timeout=120
+        )
         response.raise_for_status()
     return Demo(scores, images[0], response.json())

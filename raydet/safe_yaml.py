@@ -30,6 +30,10 @@ def parse_yaml(text: str, source: str, as_text: bool = False) -> Any:
         raise UserError(f"{source}: correct the YAML: {error}") from None
 
 
+def as_yaml(tree: Any) -> str:
+    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
+
+
 def _count(node: yaml.Node, known: dict[int, int]) -> int:
     """The values below a node, which is checked on the way."""
     if id(node) not in known:

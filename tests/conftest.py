@@ -1,4 +1,9 @@
 import os
+import socket
+import subprocess
+import sys
+import time
+import uuid
 
 import pytest
 import yaml
@@ -62,6 +67,89 @@ def finished_run(tmp_path_factory, recipe, scenes):
     out = tmp_path_factory.mktemp("run")
     run(load_config(recipe), scenes, out)
     return out
+
+
+@pytest.fixture(scope="session")
+def free_port():
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as trial:
+            return trial.getsockname()[1]
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def wait_until():
+    def wait(condition, seconds=300):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+
+    return wait
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory, free_port, wait_until):
+    """A client of an S3-compatible server on this machine, which the environment then points at."""
+    import boto3
+
+    port = free_port()
+    variables = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "RAYDET_CACHE": str(tmp_path_factory.mktemp("cache")),
+        "no_proxy": "127.0.0.1",
+    }
+
+    def listening():
+        with socket.socket() as trial:
+            return trial.connect_ex(("127.0.0.1", port)) == 0
+
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        subprocess.Popen(command, stderr=subprocess.DEVNULL) as server,
+    ):
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        try:
+            wait_until(listening, 60)
+            yield boto3.client("s3")
+        finally:
+            server.terminate()
+
+
+class Bucket:
+    """An empty bucket, seen through boto3, which shares no code with raydet's own client."""
+
+    def __init__(self, client):
+        self.client, self.name = client, uuid.uuid4().hex
+        self.url = f"s3://{self.name}"
+        client.create_bucket(Bucket=self.name)
+
+    def put(self, key, content):
+        self.client.put_object(Bucket=self.name, Key=key, Body=content)
+
+    def put_folder(self, key, folder):
+        for file in filter(lambda path: path.is_file(), folder.rglob("*")):
+            self.put(f"{key}/{file.relative_to(folder).as_posix()}", file.read_bytes())
+        return f"{self.url}/{key}"
+
+    def get(self, key):
+        return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
+
+    def files(self, prefix=""):
+        found = self.client.list_objects_v2(Bucket=self.name, Prefix=prefix).get("Contents", [])
+        return [one["Key"] for one in found if not one["Key"].endswith("/")]
+
+
+@pytest.fixture
+def bucket(s3):
+    return Bucket(s3)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""`raydet predict` and `serve`."""
+"""`raydet predict`, `serve` and `export`."""
 
 import threading
 from contextlib import suppress
@@ -9,27 +9,39 @@ import typer
 
 import raydet
 
-Bundle = Annotated[Path, typer.Argument(help="A bundle folder, such as RUN/bundle.")]
+Bundle = Annotated[str, typer.Argument(help="A bundle folder, such as RUN/bundle, here or at s3://.")]
 
 
 def predict(
     bundle: Bundle,
-    sources: Annotated[list[Path], typer.Argument(help="Images, videos, and folders of them.")],
-    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
-    draw: Annotated[Path | None, typer.Option(help="A folder for pictures of the boxes.")] = None,
+    sources: Annotated[list[str], typer.Argument(help="Images, videos, and folders of them.")],
+    out: Annotated[str, typer.Option(help="The CSV file to write.")],
+    draw: Annotated[str | None, typer.Option(help="A folder for pictures of the boxes.")] = None,
     min_score: Annotated[
         float | None, typer.Option(min=0, max=1, help="One threshold in place of each class's own.")
     ] = None,
     heatmap: Annotated[
-        Path | None, typer.Option(help="A folder for pictures of where each member looked.")
+        str | None, typer.Option(help="A folder for pictures of where each member looked.")
     ] = None,
     every: Annotated[int, typer.Option(min=1, help="Of a video, read one frame in this many.")] = 1,
+    address: Annotated[str | None, typer.Option(help="A Ray cluster to spread the work over.")] = None,
 ) -> None:
     """Find objects in images and videos."""
-    count = raydet.predict(bundle, sources, out, draw, min_score, heatmap, every)
+    count = raydet.predict(bundle, sources, out, draw, min_score, heatmap, every, address)
     print(f"{count} boxes in {out}" + (f", drawn in {draw}" if draw else ""))
     if heatmap:
         print(f"Heat maps in {heatmap}")
+
+
+def export(
+    bundle: Bundle,
+    out: Annotated[Path, typer.Option(help="The new bundle's folder.")],
+    fp32: Annotated[bool, typer.Option("--fp32", help="Never round to bf16: slower, and exact.")] = False,
+) -> None:
+    """Copy a bundle, with ONNX graphs that predict and serve run faster on a CPU."""
+    for name, runtime in raydet.export(bundle, out, fp32).items():
+        print(f"{name}: {runtime}")
+    print(f"Bundle in {out}")
 
 
 def serve(

@@ -1,4 +1,4 @@
-"""`raydet run`, `train` and `demo`."""
+"""`raydet run`, `train`, `tune` and `demo`."""
 
 import shlex
 from collections import Counter
@@ -10,6 +10,7 @@ import typer
 import raydet
 from raydet.cli.options import Encoding, LabelFormat
 from raydet.errors import UserError
+from raydet.storage import Location, below, is_remote
 
 if TYPE_CHECKING:
     from raydet.config import Config
@@ -20,8 +21,10 @@ Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as data.max_boxes=100."),
 ]
-Data = Annotated[Path, typer.Option(help="The labelled images: a folder, or a label file.")]
-Out = Annotated[Path, typer.Option(help="The run folder. Give the same one again to continue.")]
+Data = Annotated[str, typer.Option(help="The labelled images: a folder or a label file, here or at s3://.")]
+Out = Annotated[
+    str, typer.Option(help="The run folder, here or at s3://. Give the same one again to continue.")
+]
 Address = Annotated[
     str | None, typer.Option(help="A Ray cluster to join. Without it, Ray runs on this machine.")
 ]
@@ -57,6 +60,25 @@ def train(
         print(f"{name}: {weights}")
 
 
+def tune(
+    config: Recipe,
+    data: Data,
+    out: Out,
+    overrides: Overrides = None,
+    address: Address = None,
+    format: LabelFormat = None,
+    encoding: Encoding = None,
+) -> None:
+    """Search a member's settings, or run a grid of ablations, as the recipe's `tune` section says."""
+    from raydet.cli.tables import print_sweep
+
+    recipe = _read(config, overrides, data, format=format, encoding=encoding)
+    print_sweep(raydet.tune(recipe, data, out, address))
+    print(f"\nTrials    {below(out, 'trials.csv')}")
+    print(f"Plots     {below(out, 'history.png')}, {below(out, 'importance.png')}")
+    print(f"Recipe    {below(out, 'best.yaml')}")
+
+
 def demo(
     out: Annotated[Path, typer.Option(help="A folder for the scenes and the run.")] = Path("runs/demo"),
 ) -> None:
@@ -71,24 +93,24 @@ def demo(
     print(f"\nPOST /v1/detect with {result.image} found {seen}.")
 
 
-def _read(config: Path, overrides: list[str] | None, data: Path, **options: str | None) -> "Config":
+def _read(config: Path, overrides: list[str] | None, data: str, **options: str | None) -> "Config":
     """The checks that need not wait for torch and Ray to load."""
     from raydet.config import load_config
 
     given = [f"data.{key}={value}" for key, value in options.items() if value]
     recipe = load_config(config, [*(overrides or ()), *given])
-    if not data.exists():
+    if not is_remote(data) and not Path(data).exists():
         raise UserError(f"{data}: no such file or folder. Check --data.")
     return recipe
 
 
-def _print_run(scores: dict[str, "SplitScores"], out: Path) -> None:
+def _print_run(scores: dict[str, "SplitScores"], out: Location) -> None:
     from raydet.cli.tables import print_scores
 
     for split, found in scores.items():
         note = " (checkpoints and fusion were chosen here)" if split == "val" else ""
         print_scores({**found.members, "ensemble": found.ensemble}, f"{split}{note}")
-    print(f"\nReport    {out / 'report.html'}")
-    print(f"Scores    {out / 'metrics.json'}")
-    print(f"Curves    tensorboard --logdir {shlex.quote(str(out / 'members'))}")
-    print(f"Serve it  raydet serve {shlex.quote(str(out / 'bundle'))}")
+    print(f"\nReport    {below(out, 'report.html')}")
+    print(f"Scores    {below(out, 'metrics.json')}")
+    print(f"Curves    tensorboard --logdir {shlex.quote(str(below(out, 'members')))}")
+    print(f"Serve it  raydet serve {shlex.quote(str(below(out, 'bundle')))}")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from raydet.ensemble import Fusion
     from raydet.metrics import Scores
+    from raydet.pipeline.tune import Tuned
 
 
 def print_scores(rows: Mapping[str, "Scores"], title: str) -> None:
@@ -43,6 +44,25 @@ def print_choice(fusion: "Fusion") -> None:
     print(f"Ensemble  {' + '.join(fusion.members)}: {fusion.recipe}")
     for name, why in fusion.selection.left_out.items():
         print(f"Left out  {name}: {why}")
+
+
+def print_sweep(tuned: "Tuned") -> None:
+    from raydet.tuning.space import describe
+
+    if tuned.rows:
+        print_table(
+            f"{tuned.objective} over seeds",
+            ["Row", "Seeds", "Mean", "SD"],
+            {row.name: [len(row.scores), row.mean, row.spread] for row in tuned.rows},
+        )
+    else:
+        print_table(
+            f"{tuned.objective} by trial",
+            ["Trial", "State", "Trained", "Score"],
+            {f"{t.number}: {describe(t.params)}": [t.state, f"{t.percent}%", t.score] for t in tuned.trials},
+            "Trial 0 is the recipe as it stands. Scores were chosen on val, so the best one flatters.",
+        )
+    print(f"Best      {describe(tuned.best)}")
 
 
 def print_table(

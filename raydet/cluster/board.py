@@ -25,6 +25,7 @@ class Board:
             job.name: self.bars.add_task(job.name, total=1, text="waiting for its turn") for job in jobs
         }
         self.logged = {job.name: (1, time.monotonic()) for job in jobs}  # each one's epoch and time
+        self.placed: set[str] = set()
 
     def __enter__(self) -> Self:
         self.bars.start()
@@ -38,16 +39,26 @@ class Board:
         verb = "continuing" if job.checkpoint.exists() or job.weights.exists() else "starting"
         self._show(job, 0, f"{verb} on {share}")
 
-    def refresh(self, job: Job) -> None:
+    def refresh(self, job: Job, lacking: Share | None) -> None:
+        """`lacking` is the job's share, while the cluster has no room for it."""
+        job.store.pull(job.status_file)
         status = job.status()
-        if status.epoch:
-            epoch, then = self.logged[job.name]
-            due = status.epoch != epoch or time.monotonic() > then + LOG_SECONDS
-            self._show(job, status.fraction, _describe(job, status), quiet=not due)
+        if status.epoch and job.name not in self.placed:
+            self.placed.add(job.name)
+            if blind := {place.host for place in job.places() if place.gpus and place.device == "cpu"}:
+                log.warning(
+                    "%s: PyTorch cannot use the GPU on %s, so it trains on CPUs.", job.name, min(blind)
+                )
+        if lacking or status.epoch:
+            text = f"waiting for the cluster to offer {lacking}" if lacking else _describe(job, status)
+            (epoch, then), now = self.logged[job.name], -1 if lacking else status.epoch
+            due = now != epoch or time.monotonic() > then + LOG_SECONDS
+            self._show(job, status.fraction, text, quiet=not due)
             if due:
-                self.logged[job.name] = status.epoch, time.monotonic()
+                self.logged[job.name] = now, time.monotonic()
 
     def finish(self, job: Job) -> None:
+        job.store.pull(job.folder)
         history = job.history()
         best = history.best_epoch
         result = f"val mAP50 {history.val_map50[best]:.3f}, from epoch {best}" if best else "frozen"

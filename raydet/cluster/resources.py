@@ -1,14 +1,18 @@
 """What each member's workers get. Checked first: Ray waits for ever on a request that it cannot meet."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import ray
+from ray._private.state import state
 from ray._private.utils import get_num_cpus
 
 from raydet.config import Resources
 from raydet.errors import UserError
+
+MOST_NODES = 1000  # of one kind, where the autoscaler sets no limit
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,10 @@ class Share:
         by_gpu = node.gpus * math.floor(1 / self.gpus) if self.gpus else node.cpus
         return min(node.cpus // self.cpus, by_gpu)
 
+    def copies(self, nodes: Sequence[Node]) -> int:
+        """How many such groups the nodes have room for."""
+        return sum(map(self.capacity, nodes)) // self.workers
+
 
 def local_node() -> Node:
     """This machine, within any container's limits."""
@@ -46,10 +54,24 @@ def cluster_nodes() -> list[Node]:
     return [Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0))) for resources in offered]
 
 
-def allocate(wanted: Mapping[str, Resources], nodes: Sequence[Node]) -> dict[str, Share]:
-    """Fill in what is unset: a GPU for each worker if there are any, and an even part of the CPUs."""
+def possible_nodes() -> list[Node]:
+    """The cluster at its largest: what its autoscaler may launch, if it has one."""
+    config = state.get_cluster_config()
+    grown = [
+        Node(int(group.resources.get("CPU", 0)), int(group.resources.get("GPU", 0)))
+        for group in (config.node_group_configs if config else ())
+        for _ in range(group.max_count if 0 <= group.max_count < MOST_NODES else MOST_NODES)
+    ]
+    return list((Counter(grown) | Counter(cluster_nodes())).elements())
+
+
+def allocate(wanted: Mapping[str, Resources], nodes: Sequence[Node], copies: int = 1) -> dict[str, Share]:
+    """Fill in what is unset: a GPU for each worker if there are any, and an even part of the CPUs.
+
+    `copies` of each member are to run side by side.
+    """
     total = Node(sum(node.cpus for node in nodes), sum(node.gpus for node in nodes))
-    workers = sum(resources.workers for resources in wanted.values())
+    workers = copies * sum(resources.workers for resources in wanted.values())
     shares = {}
     for name, resources in wanted.items():
         gpus = min(total.gpus, 1) if resources.gpus is None else resources.gpus
@@ -59,7 +81,7 @@ def allocate(wanted: Mapping[str, Resources], nodes: Sequence[Node]) -> dict[str
             (node.cpus // _at_once(node, gpus, math.ceil(workers / len(hosts))) for node in hosts), default=1
         )
         share = Share(resources.workers, resources.cpus or max(even, 1), gpus)
-        if sum(map(share.capacity, nodes)) < share.workers:
+        if not share.copies(nodes):
             where = (
                 "this machine has" if len(nodes) == 1 else f"the cluster's {len(nodes)} nodes have, in all,"
             )

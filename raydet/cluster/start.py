@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import signal
+import socket
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from unittest.mock import patch
 import psutil
 import ray
 from ray._private import ray_constants
+from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 
 from raydet.cluster.resources import local_node
 from raydet.errors import UserError
@@ -22,28 +24,66 @@ from raydet.errors import UserError
 OBJECT_STORE_BYTES = 1 << 30  # it carries only label lists and the images in flight
 
 
+def in_ray_job() -> bool:
+    return RAY_JOB_CONFIG_JSON_ENV_VAR in os.environ
+
+
+def is_embedded(address: str | None) -> bool:
+    return not (address or ray.is_initialized() or in_ray_job())
+
+
 @contextmanager
 def connected(address: str | None = None) -> Iterator[None]:
-    """Ray for the length of the block: the cluster at `address`, else the caller's, else an embedded one."""
+    """Ray for the length of the block: the caller's, the one at `address`, the job's, or an embedded one."""
     if ray.is_initialized():
         yield
-    elif address:
-        try:
-            _init(address)
-        except (ConnectionError, ray.exceptions.AuthenticationError) as error:
-            raise UserError(f"cannot join Ray at {address}: {error}") from error
+    elif is_embedded(address):
+        with _embedded():
+            yield
+    else:
+        _join(address or "auto")
         try:
             yield
         finally:
             ray.shutdown()
-    else:
-        with _embedded():
-            yield
+
+
+def _join(address: str) -> None:
+    advice = "Run this on a node of the cluster with --address auto, or through jobs/submit.sh."
+    if "://" in address:
+        raise UserError(f"{address}: not the HOST:PORT of a cluster's head. {advice}")
+    try:
+        if address != "auto":  # Ray itself would keep trying for many minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        _init(address)
+    except (OSError, OverflowError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise UserError(f"cannot join Ray at {address}: {error}. {advice}") from error
 
 
 @contextmanager
 def _embedded() -> Iterator[None]:
-    """A Ray that talks to no other machine, asks for a fresh token, and leaves nothing behind."""
+    with sealed() as private:
+        home, node = str(Path.home()), local_node()
+        with patch.dict(os.environ, HOME=private):
+            _init(
+                "local",
+                num_cpus=node.cpus,
+                num_gpus=node.gpus,
+                object_store_memory=OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                runtime_env={"env_vars": {"HOME": home}},
+                _temp_dir=private,
+            )
+        yield
+
+
+@contextmanager
+def sealed() -> Iterator[str]:
+    """A Ray started in the block talks to no other machine, asks for a fresh token, and leaves no trace.
+
+    Yields the folder to give it as its home and its temporary folder.
+    """
     settings = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes 127.0.0.1 the node's address
         "RAY_AUTH_MODE": "token",  # some of its ports open on every interface even so
@@ -64,20 +104,9 @@ def _embedded() -> Iterator[None]:
         stack.callback(_shut_down, set(psutil.Process().children()))
         # Ray asks cloud metadata addresses where it runs, unless it finds this file in the home folder.
         Path(private, "ray_bootstrap_config.yaml").write_text("{}")
-        home, node = str(Path.home()), local_node()
         ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
         ray._raylet.Config.initialize("")
-        with patch.dict(os.environ, HOME=private):
-            _init(
-                "local",
-                num_cpus=node.cpus,
-                num_gpus=node.gpus,
-                object_store_memory=OBJECT_STORE_BYTES,
-                include_dashboard=False,
-                runtime_env={"env_vars": {"HOME": home}},
-                _temp_dir=private,
-            )
-        yield
+        yield private
 
 
 def _init(address: str, **options: Any) -> None:

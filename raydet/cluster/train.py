@@ -1,22 +1,20 @@
 """Each member on its own Ray Train worker group, side by side as far as resources allow."""
 
-import tempfile
 from collections.abc import Sequence
 
 import ray
-import torch
 
 from raydet.cluster.board import Board
-from raydet.cluster.resources import Share, allocate, cluster_nodes, fit_together
+from raydet.cluster.resources import Share, allocate, cluster_nodes, fit_together, possible_nodes
+from raydet.cluster.visibility import check_visible
 from raydet.errors import UserError
 from raydet.training.job import Job
-
-ATTEMPTS = 4
 
 
 def train_members(jobs: Sequence[Job]) -> None:
     """Run prepared jobs to their end, starting them in order. Ray must be connected."""
-    nodes = cluster_nodes()
+    check_visible(jobs[0].shared_files())
+    nodes = possible_nodes()
     shares = allocate({job.name: job.resources for job in jobs}, nodes)
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     launcher = ray.remote(num_cpus=0, max_concurrency=len(jobs), label_selector=here)(Launcher).remote()
@@ -34,8 +32,9 @@ def train_members(jobs: Sequence[Job]) -> None:
                     if mistake := ray.get(ended):
                         raise mistake
                     board.finish(running.pop(ended))
+                present = cluster_nodes()
                 for job in running.values():
-                    board.refresh(job)
+                    board.refresh(job, None if shares[job.name].copies(present) else shares[job.name])
     finally:
         ray.kill(launcher)
 
@@ -44,45 +43,10 @@ class Launcher:
     """`fit` blocks and cannot be cancelled. In an actor of its own, killing that stops every member."""
 
     def fit(self, job: Job, share: Share) -> UserError | None:
-        """Dead workers are replaced, and go on from the checkpoint. An exception would only come again."""
-        from ray.train import RunConfig, ScalingConfig, WorkerGroupError
-        from ray.train.torch import TorchTrainer
-        from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
+        from raydet.cluster.workers import fit  # the driver has no need of Ray Train
 
-        resources = {"CPU": share.cpus, "GPU": share.gpus}
-        scaling = ScalingConfig(
-            num_workers=share.workers, use_gpu=share.gpus > 0, resources_per_worker=resources
-        )
-        for attempt in range(1, ATTEMPTS + 1):
-            # The loop keeps its own checkpoint, so Ray's records are of no use afterwards.
-            with tempfile.TemporaryDirectory(
-                dir=job.folder, prefix=".ray-", ignore_cleanup_errors=True
-            ) as records:
-                run = RunConfig(name=job.name, storage_path=records)
-                try:
-                    TorchTrainer(
-                        lambda: _on_each_worker(job, share), scaling_config=scaling, run_config=run
-                    ).fit()
-                    break
-                except WorkerGroupError as error:
-                    failures = error.worker_failures.values()
-                    if mistakes := [failure for failure in failures if isinstance(failure, UserError)]:
-                        return mistakes[0]
-                    died = any(isinstance(failure, WorkerHealthCheckFailedError) for failure in failures)
-                    if not died:
-                        raise
-                    if attempt == ATTEMPTS:
-                        return UserError(
-                            f"{job.name}: its workers died {ATTEMPTS} times; perhaps memory ran out. "
-                            f"Lower members.{job.name}.train.batch_size, or run again to continue."
-                        )
+        try:
+            fit(job, share)
+        except UserError as mistake:
+            return mistake  # if raised, it would arrive wrapped in a traceback
         return None
-
-
-def _on_each_worker(job: Job, share: Share) -> None:
-    from ray.train.torch import get_device
-
-    from raydet.training.loop import work
-
-    torch.set_num_threads(share.cpus)
-    work(job, get_device())

@@ -58,6 +58,10 @@ class Detector(nn.Module, ABC):
     def dense_parts(self) -> list[nn.Module]:
         """The modules that may run in half precision: layers, without any box arithmetic."""
 
+    @abstractmethod
+    def graphs(self) -> list[tuple[nn.Module, str]]:
+        """The methods that ONNX can stand in for. Each has one argument, and treats every image alone."""
+
     def after_step(self) -> None:
         """Called on every worker after each optimiser step."""
         for loss in self._stateful_losses():

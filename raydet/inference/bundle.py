@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +20,7 @@ from raydet.files import sha256, write_text
 from raydet.inference import probe
 from raydet.inference.manifest import Manifest, MemberSpec, StoredMember, read_manifest, weights_file
 from raydet.inference.member import Member, default_device, load_detector
+from raydet.storage import Location, fetch
 
 CPU = torch.device("cpu")
 LIBRARIES = (
@@ -55,13 +57,18 @@ class Bundle:
     def predict(self, image: Pixels | Path | str, min_score: float | None = None) -> Detections:
         """Fused boxes for an RGB array or a file, above the operating thresholds or `min_score`."""
         pixels = self.read(Path(image)) if isinstance(image, Path | str) else image
-        found = {name: member.predict(pixels) for name, member in self.members.items()}
-        return self.fusion.operating(self.fusion.apply(found), min_score)
+        return self.predict_batch([pixels], min_score)[0]
+
+    def predict_batch(self, images: Sequence[Pixels], min_score: float | None = None) -> list[Detections]:
+        if not images:
+            return []
+        found = {name: member.predict_batch(images) for name, member in self.members.items()}
+        return [self.fusion.operating(fused, min_score) for fused in self.fusion.apply_all(found)]
 
 
-def load_bundle(folder: Path | str) -> Bundle:
-    """Load an ensemble, on the GPU if there is one."""
-    folder = Path(folder)
+def load_bundle(location: Location) -> Bundle:
+    """Load an ensemble from a folder or an s3:// URL, on the GPU if there is one."""
+    folder = fetch(location)
     manifest = read_manifest(folder)
     return Bundle({name: load_member(folder, manifest, name) for name in manifest.members}, manifest.fusion)
 
@@ -77,6 +84,17 @@ def load_member(folder: Path, manifest: Manifest, name: str) -> Member:
             f"{folder}: {name} no longer gives the answers that it was saved with. {_advice(manifest)}"
         )
     member.detector.to(default_device())
+    if stored.onnx and default_device() == CPU:  # a GPU is faster still
+        from raydet.inference import runtime
+
+        _, *graphs = manifest.files(folder, name)
+        try:
+            contents = [file.read_bytes() for file in graphs]
+            runtime.attach(
+                member, runtime.checked_graphs(member, contents, stored.onnx.half, [probe.probe_image()])
+            )
+        except Exception as error:
+            raise UserError(f"{folder}: cannot run {name}: {error}. Export the bundle again here.") from error
     return member
 
 
@@ -97,10 +115,9 @@ def save_bundle(
     fallbacks: Sequence[Fusion] = (),
     serve: ServeConfig = ServeConfig(),  # noqa: B008 (it is frozen)
 ) -> None:
-    """Write a new bundle from each member's spec and weights file. It appears only when it is whole."""
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-        draft, stored = Path(scratch) / "bundle", {}
-        draft.mkdir()
+    """Write a new bundle from each member's spec and weights file."""
+    with drafted(folder) as draft:
+        stored = {}
         for name, (spec, weights) in members.items():
             shutil.copyfile(weights, weights_file(draft, name))
             answer = probe.record(Member(spec, load_detector(spec, weights, CPU)))
@@ -113,4 +130,19 @@ def save_bundle(
             libraries={name: version(name) for name in LIBRARIES},
         )
         write_text(draft / "manifest.json", manifest.model_dump_json(indent=1))
-        draft.rename(folder)
+
+
+@contextmanager
+def drafted(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder that becomes `folder` if the block succeeds."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder}: exists already. Choose a new or empty folder.")
+    try:
+        folder.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.absolute().parent, prefix=".") as scratch:
+            draft = Path(scratch) / "bundle"
+            draft.mkdir()
+            yield draft
+            draft.rename(folder.absolute())
+    except OSError as error:
+        raise UserError(f"{folder}: cannot be written ({error.strerror}). Choose another place.") from error

@@ -26,8 +26,6 @@ def import_model(
     Returns the bundle's classes.
     """
     checkpoint, out = Path(checkpoint), Path(out)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out}: exists already. Choose a new or empty folder.")
     model = _read(checkpoint, config)
     names = tuple(str(name) for name in classes or model.classes)
     if not len(names) == len(set(names)) == model.class_count:
@@ -56,11 +54,7 @@ def import_model(
     with tempfile.TemporaryDirectory() as scratch:
         weights = Path(scratch) / "weights.safetensors"
         save_weights(model.detector.state_dict(), weights)
-        try:
-            out.absolute().parent.mkdir(parents=True, exist_ok=True)
-            save_bundle(out.absolute(), {NAME: (spec, weights)}, fusion)
-        except OSError as error:
-            raise UserError(f"{out}: cannot be written ({error.strerror}). Choose another place.") from error
+        save_bundle(out, {NAME: (spec, weights)}, fusion)
     return names
 
 

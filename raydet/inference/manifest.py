@@ -42,10 +42,16 @@ class ProbeBox(Section):
     score: float
 
 
+class Onnx(Section):
+    sha256: list[str]  # of NAME.0.onnx, NAME.1.onnx and so on
+    half: bool  # whether it may run in bf16
+
+
 class StoredMember(Section):
     spec: MemberSpec
     sha256: str  # of NAME.safetensors
     probe: list[ProbeBox]
+    onnx: Onnx | None = None
 
 
 class Manifest(Section):
@@ -65,6 +71,14 @@ class Manifest(Section):
             raise ValueError("the members scale deep images differently")
         return self
 
+    def files(self, bundle: Path, member: str) -> dict[Path, str]:
+        """A member's weights, then its graphs, each with its checksum."""
+        stored = self.members[member]
+        graphs = enumerate(stored.onnx.sha256 if stored.onnx else ())
+        return {weights_file(bundle, member): stored.sha256} | {
+            graph_file(bundle, member, index): checksum for index, checksum in graphs
+        }
+
     def read(self, source: Path | bytes) -> Pixels:
         """Decode an image as the training images were."""
         return read_image(source, next(iter(self.members.values())).spec.levels)
@@ -78,6 +92,10 @@ class Manifest(Section):
 
 def weights_file(bundle: Path, member: str) -> Path:
     return bundle / f"{member}.safetensors"
+
+
+def graph_file(bundle: Path, member: str, index: int) -> Path:
+    return bundle / f"{member}.{index}.onnx"
 
 
 def read_manifest(bundle: Path) -> Manifest:
@@ -101,8 +119,8 @@ def read_manifest(bundle: Path) -> Manifest:
         raise UserError(f"{file}: damaged. Copy the bundle again.\n{describe(error)}") from None
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{file}: damaged ({error}). Copy the bundle again.") from None
-    for name, member in manifest.members.items():
-        weights = weights_file(bundle, name)
-        if not weights.is_file() or sha256(weights) != member.sha256:
-            raise UserError(f"{weights}: missing, or does not match its checksum. Copy the bundle again.")
+    for name in manifest.members:
+        for file, checksum in manifest.files(bundle, name).items():
+            if not file.is_file() or sha256(file) != checksum:
+                raise UserError(f"{file}: missing, or does not match its checksum. Copy the bundle again.")
     return manifest

@@ -40,7 +40,7 @@ STYLE: dict[Any, Any] = {
 
 
 def charts(study: Study) -> dict[str, str]:
-    with _style():
+    with style():
         figures = {"calibration": _calibration(study), "curves": _curves(study)}
         if trained := [row for row in study.members if row.facts.loss]:
             figures["training"] = _training(trained)
@@ -48,7 +48,7 @@ def charts(study: Study) -> dict[str, str]:
 
 
 @contextmanager
-def _style() -> Iterator[None]:
+def style() -> Iterator[None]:
     with matplotlib.rc_context(matplotlib.rcParamsDefault | STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # Matplotlib's font only measures the text
         yield

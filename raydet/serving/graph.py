@@ -18,7 +18,7 @@ from raydet.cluster.resources import cluster_nodes
 from raydet.data.images import Pixels
 from raydet.errors import UserError
 from raydet.files import sha256
-from raydet.inference.manifest import read_manifest, weights_file
+from raydet.inference.manifest import read_manifest
 from raydet.serving.link import Link
 from raydet.serving.placement import check_room, seats, settings_for
 from raydet.serving.replica import Replica, Vault
@@ -47,12 +47,12 @@ class Graph:
         nodes = cluster_nodes()
         if not can_grow:
             check_room(self.settings, nodes, ray.available_resources())
-        weights = {name: self._weights(name) for name in self.apps}
+        files = {name: self._files(name) for name in self.apps}
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         self.vault = (
             ray.remote(num_cpus=0, max_restarts=-1, label_selector=here)(Vault)
             .options(name=self.id)
-            .remote(weights)
+            .remote(files)
         )
         targets = []
         for name, seat in seats(self.settings, nodes).items():
@@ -80,11 +80,12 @@ class Graph:
             self.members[name] = Link(name, handle, self.settings.deadline, self.telemetry)
         self._wait_until_running()
 
-    def _weights(self, name: str) -> bytes:
-        content = weights_file(self.bundle, name).read_bytes()
-        if hashlib.sha256(content).hexdigest() != self.manifest.members[name].sha256:
+    def _files(self, name: str) -> dict[str, bytes]:
+        checksums = self.manifest.files(self.bundle, name)
+        contents = {file.name: file.read_bytes() for file in checksums}
+        if [hashlib.sha256(one).hexdigest() for one in contents.values()] != list(checksums.values()):
             raise UserError(f"{self.bundle}: changed while it was being read. Offer it again.")
-        return content
+        return contents
 
     def _wait_until_running(self) -> None:
         deadline = time.monotonic() + START_SECONDS

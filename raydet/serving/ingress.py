@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
-from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI
@@ -17,6 +16,7 @@ from raydet.serving.api import make_api
 from raydet.serving.graph import Graph
 from raydet.serving.guards import check_exposure
 from raydet.serving.telemetry import Telemetry
+from raydet.storage import fetch
 
 log = logging.getLogger("ray.serve")
 
@@ -24,7 +24,7 @@ log = logging.getLogger("ray.serve")
 class Source(Section):
     """The ingress's `user_config`. Serve applies a change to it without a restart."""
 
-    bundle: Path
+    bundle: str  # a path, or an s3:// URL
     overrides: tuple[str, ...] = ()
     can_grow: bool = True
 
@@ -74,7 +74,7 @@ class Ingress:
 
     def _start(self) -> Graph:
         source = Source.model_validate(self.config)
-        graph = Graph(source.bundle, source.overrides, self.prefix, self.telemetry)
+        graph = Graph(fetch(source.bundle), source.overrides, self.prefix, self.telemetry)
         try:
             graph.start(source.can_grow)
         except BaseException:

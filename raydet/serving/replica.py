@@ -12,17 +12,17 @@ from ray import serve
 
 from raydet.boxes import Detections
 from raydet.data.images import Pixels
-from raydet.inference.manifest import Manifest, weights_file
+from raydet.inference.manifest import Manifest
 
 
 class Vault:
-    """Holds a bundle's weights, so that a replica can start on any node, even once the folder is gone."""
+    """Holds a bundle's files, so that a replica can start on any node, even once the folder is gone."""
 
-    def __init__(self, weights: dict[str, bytes]) -> None:
-        self.weights = weights
+    def __init__(self, files: dict[str, dict[str, bytes]]) -> None:
+        self.files = files
 
-    def get(self, name: str) -> bytes:
-        return self.weights[name]
+    def get(self, member: str) -> dict[str, bytes]:
+        return self.files[member]
 
 
 class Replica:
@@ -32,7 +32,8 @@ class Replica:
         from raydet.inference.bundle import load_member
 
         with tempfile.TemporaryDirectory() as folder:
-            weights_file(Path(folder), name).write_bytes(ray.get(ray.get_actor(vault).get.remote(name)))
+            for file, content in ray.get(ray.get_actor(vault).get.remote(name)).items():
+                Path(folder, file).write_bytes(content)
             self.member = load_member(Path(folder), manifest, name)
         self.thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
         self.thread.submit(

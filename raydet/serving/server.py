@@ -19,6 +19,7 @@ from raydet.serving import ingress
 from raydet.serving.graph import QUIET, refusal
 from raydet.serving.guards import check_exposure
 from raydet.serving.placement import settings_for
+from raydet.storage import Location, fetch, is_remote, list_remote
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ APP = "raydet"
 @dataclass(frozen=True)
 class Server:
     url: str
-    bundle: Path
+    bundle: Location
     handle: DeploymentHandle
     started_with: object
 
@@ -57,23 +58,27 @@ class Server:
             before = now
 
 
-def _signature(bundle: Path) -> object:
+def _signature(bundle: Location) -> object:
     try:
-        return {path.resolve(): (path.stat().st_size, path.stat().st_mtime_ns) for path in bundle.iterdir()}
-    except OSError:  # it is being replaced
+        if is_remote(bundle):
+            return list_remote(str(bundle))
+        return {
+            file.resolve(): (file.stat().st_size, file.stat().st_mtime_ns) for file in Path(bundle).iterdir()
+        }
+    except (OSError, UserError):  # it is being replaced
         return None
 
 
 @contextmanager
 def serve(
-    bundle: Path | str, host: str = "127.0.0.1", port: int = 8000, overrides: Sequence[str] = ()
+    bundle: Location, host: str = "127.0.0.1", port: int = 8000, overrides: Sequence[str] = ()
 ) -> Iterator[Server]:
     """Serve a bundle for the length of the block. Port 0 takes any free port.
 
     `overrides` change the recipe's `serve` section, as in `serve.members.yolo.replicas=2`.
     """
-    bundle = Path(bundle)
-    signature, manifest = _signature(bundle), read_manifest(bundle)
+    bundle = bundle if is_remote(bundle) else Path(bundle).absolute()
+    signature, manifest = _signature(bundle), read_manifest(fetch(bundle))
     settings_for(manifest, overrides)
     check_exposure(host)
     try:
@@ -85,7 +90,7 @@ def serve(
         ) from None
 
     log.info("Loading %s", ", ".join(manifest.members))
-    source = {"bundle": str(bundle.absolute()), "overrides": list(overrides), "can_grow": False}
+    source = {"bundle": str(bundle), "overrides": list(overrides), "can_grow": False}
     with ExitStack() as stack:
         stack.enter_context(connected())
         if ray.serve.status().proxies:  # its address would silently win over ours

@@ -1,15 +1,19 @@
 """What a worker needs to train one member, and the files that it leaves."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from raydet.config import Resources, TrainConfig
 from raydet.data.dataset import Dataset
 from raydet.files import write_text
 from raydet.inference.manifest import MemberSpec
+from raydet.storage import Store, fetch
 
 
 class Status(BaseModel):
@@ -21,6 +25,18 @@ class Status(BaseModel):
     seconds_left: float = 0
     loss: float = 0
     val_map50: float | None = None
+
+
+class Place(BaseModel):
+    """Where a worker runs."""
+
+    host: str
+    node: str  # as Ray names it
+    gpus: list[str]  # of that node, that Ray gave it
+    device: str
+
+
+Places = RootModel[list[Place]]
 
 
 class History(BaseModel):
@@ -56,6 +72,9 @@ class Job:
     resources: Resources
     dataset: Dataset
     predictions: dict[str, Path]  # where the trained member's boxes go, for each split that is wanted
+    store: Store  # the run folder, which holds `folder`
+    mirrors: dict[str, Path]  # the data's folders on S3, and their copies, which `dataset` points into
+    pause: int | None = None  # stop after this epoch, which is one that is validated
 
     @property
     def initial(self) -> Path:
@@ -75,6 +94,15 @@ class Job:
         return self.folder / "history.json"
 
     @property
+    def status_file(self) -> Path:
+        return self.folder / "status.json"
+
+    @property
+    def pause_file(self) -> Path:
+        """The val predictions of the epoch `pause`."""
+        return self.folder / f"val-after-{self.pause}.csv"
+
+    @property
     def done(self) -> bool:
         return self.weights.exists() and not self.missing_predictions()
 
@@ -85,7 +113,43 @@ class Job:
         return History.model_validate_json(self.history_file.read_bytes())
 
     def report(self, status: Status) -> None:
-        write_text(self.folder / "status.json", status.model_dump_json())
+        write_text(self.status_file, status.model_dump_json())
+        self.store.push()
 
     def status(self) -> Status:
-        return Status.model_validate_json((self.folder / "status.json").read_bytes())
+        return Status.model_validate_json(self.status_file.read_bytes())
+
+    def record_places(self, places: list[Place]) -> None:
+        write_text(self.folder / "workers.json", Places(places).model_dump_json(indent=1))
+        self.store.push()
+
+    def places(self) -> list[Place]:
+        self.store.pull(self.folder / "workers.json")
+        return Places.model_validate_json((self.folder / "workers.json").read_bytes()).root
+
+    def shared_files(self) -> list[Path]:
+        """Some that every node must find at the same path, since they do not come from S3."""
+        images = (sample.path for sample in self.dataset.samples if sample.split and sample.path)
+        local = (path for path in images if not any(map(path.is_relative_to, self.mirrors.values())))
+        return [*islice(local, 1), *([] if self.store.url else [self.status_file])]
+
+    @contextmanager
+    def on_this_node(self) -> Iterator[Self]:
+        """The same job, with copies of its own of whatever lies on S3."""
+        mirrors = {url: fetch(url) for url in self.mirrors}
+        with Store.at(str(self.store)) as store:
+            moves = {self.store.path: store.path} | {self.mirrors[url]: mirrors[url] for url in mirrors}
+
+            def moved(path: Path) -> Path:
+                root = next((root for root in moves if path.is_relative_to(root)), None)
+                return moves[root] / path.relative_to(root) if root else path
+
+            samples = tuple(replace(one, path=one.path and moved(one.path)) for one in self.dataset.samples)
+            yield replace(
+                self,
+                folder=moved(self.folder),
+                dataset=replace(self.dataset, samples=samples),
+                predictions={split: moved(path) for split, path in self.predictions.items()},
+                store=store,
+                mirrors=mirrors,
+            )

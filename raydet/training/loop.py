@@ -3,6 +3,7 @@
 import time
 from contextlib import closing
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -25,20 +26,21 @@ from raydet.training.progress import Progress, validates
 
 def work(job: Job, device: torch.device) -> None:
     """What each worker runs: the rest of the training, then the predictions that are missing."""
+    job.store.pull(job.folder)
     # All act on what the first worker sees, before it writes anything.
     trained, missing = group.gather((job.weights.exists(), job.missing_predictions()))[0]
     if not trained:
         _train(job, device)
+        group.gather(None)  # the others wait for the first one's files
+        if job.pause:
+            return
+        job.store.pull(job.weights)
     member = Member(job.spec, load_detector(job.spec, job.weights, device))
     for split, path in missing.items():
         if group.rank() == 0:
             job.report(job.status().model_copy(update={"stage": "predicting"}))
         dataset = job.dataset.split(split)
-        found = _predict(member, dataset)
-        if group.rank() == 0:
-            write_predictions(
-                path, dataset.classes, zip((s.name for s in dataset.samples), found, strict=True)
-            )
+        _save(job, path, dataset, _predict(member, dataset))
 
 
 def _train(job: Job, device: torch.device) -> None:
@@ -52,10 +54,10 @@ def _train(job: Job, device: torch.device) -> None:
         history, best = History(**saved["history"]), saved["best"]
 
     with closing(Progress(job, learner.steps_per_epoch, learner.steps + 1)) as progress:
-        for epoch in range(len(history.loss) + 1, job.train.epochs + 1):
+        for epoch in range(len(history.loss) + 1, (job.pause or job.train.epochs) + 1):
             history.loss.append(_train_epoch(job, learner, train, epoch, progress))
             if validates(job, epoch):
-                history.val_map50[epoch] = _validate(job, learner, val, progress)
+                history.val_map50[epoch] = _validate(job, learner, val, epoch, progress)
                 if history.best_epoch == epoch:
                     best = deepcopy(learner.average.state_dict())
             if group.rank() == 0:
@@ -64,14 +66,15 @@ def _train(job: Job, device: torch.device) -> None:
                         {"learner": learner.state_dict(), "history": history.model_dump(), "best": best},
                         scratch,
                     )
+                job.store.push()
 
-    if group.rank() == 0:
+    if group.rank() == 0 and not job.pause:
         assert best, "the last epoch is always validated"
         write_text(job.history_file, history.model_dump_json(indent=1))
         save_weights(best, job.weights)
         job.checkpoint.unlink()
         job.initial.unlink()
-    group.gather(None)  # the others wait for the weights file
+        job.store.push()
 
 
 def _train_epoch(job: Job, learner: Learner, train: Dataset, epoch: int, progress: Progress) -> float:
@@ -97,12 +100,14 @@ def _train_epoch(job: Job, learner: Learner, train: Dataset, epoch: int, progres
     return float(np.mean(group.gather(float(total)))) / len(batches)
 
 
-def _validate(job: Job, learner: Learner, val: Dataset, progress: Progress) -> float:
+def _validate(job: Job, learner: Learner, val: Dataset, epoch: int, progress: Progress) -> float:
     started = time.monotonic()
     progress.update(stage="validating")
     learner.agree()
     found = _predict(Member(job.spec, learner.average), val)
-    map50 = evaluate([sample.objects for sample in val.samples], found, val.classes).map50
+    if epoch == job.pause:
+        _save(job, job.pause_file, val, found)
+    map50 = evaluate(val.truth, found, val.classes).map50
     progress.validated(learner.steps, map50, time.monotonic() - started)
     return map50
 
@@ -113,3 +118,9 @@ def _predict(member: Member, dataset: Dataset) -> list[Detections]:
         return member.predict(read_image(sample.path, member.spec.levels))
 
     return group.share_out(one, dataset.samples)
+
+
+def _save(job: Job, path: Path, dataset: Dataset, found: list[Detections]) -> None:
+    if group.rank() == 0:
+        write_predictions(path, dataset.classes, zip((s.name for s in dataset.samples), found, strict=True))
+        job.store.push()

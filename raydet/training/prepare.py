@@ -44,6 +44,7 @@ def prepare(job: Job) -> None:
         weights = deepcopy(detector.state_dict())
         _try_a_step(job, detector)
         save_weights(weights, job.initial)
+    job.store.push()
 
 
 def _starting_detector(job: Job) -> Detector:

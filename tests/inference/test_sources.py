@@ -1,4 +1,5 @@
 import csv
+from itertools import count, islice
 
 import cv2
 import numpy as np
@@ -7,9 +8,10 @@ import pytest
 from raydet.boxes import Detections
 from raydet.ensemble import Fusion
 from raydet.errors import UserError
-from raydet.inference import predict as module
 from raydet.inference.bundle import Bundle
 from raydet.inference.manifest import MemberSpec
+from raydet.inference.predict import BATCH, Options, results
+from raydet.pipeline import predict as module
 
 FUSION = {
     "classes": ["spot"],
@@ -26,9 +28,9 @@ class Red:
     def __init__(self, levels):
         self.spec = MemberSpec.model_construct(levels=levels)
 
-    def predict(self, image):
-        y, x = np.nonzero(image[..., 0] > 128)
-        return Detections.of([x.mean(), y.mean(), 16, 16, 0])
+    def predict_batch(self, images):
+        places = (np.nonzero(image[..., 0] > 128) for image in images)
+        return [Detections.of([x.mean(), y.mean(), 16, 16, 0]) for y, x in places]
 
 
 @pytest.fixture
@@ -46,6 +48,7 @@ def predict(tmp_path, monkeypatch):
     def run(levels=None, **options):
         bundle = Bundle({"red": Red(levels)}, Fusion.model_validate(FUSION))
         monkeypatch.setattr(module, "load_bundle", lambda _: bundle)
+        monkeypatch.setattr(module, "read_manifest", lambda _: bundle)
         module.predict("bundle", [tmp_path / "in"], tmp_path / "out.csv", **options)
         return list(csv.DictReader((tmp_path / "out.csv").read_text("utf-8").splitlines()))
 
@@ -75,3 +78,12 @@ def test_a_bundle_for_deep_images_scales_them_and_takes_no_video(predict, tmp_pa
     with pytest.raises(UserError, match="AVI: has 8-bit values"):
         predict(levels=(3000, 4000))
     assert "deep.png,spot,43.5,23.5" in (tmp_path / "out.csv").read_text("utf-8")
+
+
+def test_files_are_read_only_a_little_ahead(tmp_path):
+    cv2.imwrite(str(tmp_path / "red.png"), np.full((8, 8, 3), 255, np.uint8))
+    bundle, taken = Bundle({"red": Red(None)}, Fusion.model_validate(FUSION)), []
+    endless = (taken.append(index) or (str(index), tmp_path / "red.png") for index in count())
+    first = list(islice(results(bundle, endless, Options()), 10))
+    assert [result.name for result in first] == [str(index) for index in range(10)]
+    assert len(taken) <= 10 + 2 * BATCH

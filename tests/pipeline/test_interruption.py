@@ -5,20 +5,12 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 import torch
 
 pytestmark = pytest.mark.long
-
-
-def wait_until(condition, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 def alive(process):
@@ -45,7 +37,7 @@ def command(recipe, data, out, *overrides):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
-def test_a_stopped_run_leaves_no_process_and_continues(recipe, scenes, tmp_path, how):
+def test_a_stopped_run_leaves_no_process_and_continues(recipe, scenes, tmp_path, wait_until, how):
     arguments = command(recipe, scenes, tmp_path)
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as first:
         wait_until(lambda: list(tmp_path.glob("members/yolo/*/checkpoint.pt")))

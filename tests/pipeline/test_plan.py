@@ -27,7 +27,7 @@ def test_a_carved_split_is_repeatable_and_written_down(plan, data, tmp_path):
     assert first.scored == ("val", "test")
     assert plan().fingerprint == first.fingerprint != plan("data.split_seed=1").fingerprint
     assert plan("data.test_share=0").scored == ("val",)
-    with claimed(tmp_path / "run", first):
+    with claimed(first):
         written = read_dataset(tmp_path / "run" / "labels.csv").samples
     assert [(s.name, s.split, len(s.objects)) for s in written] == [
         (s.name, s.split, len(s.objects)) for s in first.dataset.samples

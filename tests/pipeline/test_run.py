@@ -51,9 +51,7 @@ def test_a_new_fusion_reuses_the_members_and_keeps_the_old_results(copied_run, r
 
 
 def test_old_results_are_out_of_the_way_before_new_training_starts(copied_run, recipe, scenes):
-    with folder.claimed(
-        copied_run, make_plan(load_config(recipe, ["members.yolo.train.seed=1"]), scenes, copied_run)
-    ):
+    with folder.claimed(make_plan(load_config(recipe, ["members.yolo.train.seed=1"]), scenes, copied_run)):
         assert not [name for name in folder.RESULTS if (copied_run / name).exists()]
 
 
@@ -125,7 +123,7 @@ def test_a_users_folder_is_not_taken_over(recipe, few_scenes, tmp_path):
 def test_two_runs_cannot_share_a_folder(recipe, few_scenes, tmp_path):
     config = load_config(recipe)
     with (
-        folder.claimed(tmp_path, make_plan(config, few_scenes, tmp_path)),
+        folder.claimed(make_plan(config, few_scenes, tmp_path)),
         pytest.raises(UserError, match="another run"),
     ):
         raydet.run(config, few_scenes, tmp_path)

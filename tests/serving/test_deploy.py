@@ -1,6 +1,5 @@
 """jobs/serve.yaml, applied as `serve deploy` applies it."""
 
-import socket
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,12 +26,11 @@ def deploy(bundle):
 
 
 @pytest.fixture
-def serve_on(make_client):
+def serve_on(make_client, free_port):
     with connected():
 
         def start(host):
-            with socket.create_server(("127.0.0.1", 0)) as trial:
-                port = trial.getsockname()[1]
+            port = free_port()
             ray.serve.start(http_options={"host": host, "port": port})
             return make_client(SimpleNamespace(url=f"http://127.0.0.1:{port}"))
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -35,6 +37,16 @@ def test_an_interrupted_run_ends_with_the_same_weights(make_job, monkeypatch, na
     torch.testing.assert_close(load_file(broken.weights), load_file(unbroken.weights), rtol=0, atol=0)
     logged = EventAccumulator(str(broken.folder / "logs")).Reload()
     assert [event.step for event in logged.Scalars("val/map50")] == [2, 4, 6]
+
+
+def test_a_pause_changes_nothing(make_job):
+    unbroken, paused = make_job("yolo", *SHORT, out="a"), make_job("yolo", *SHORT, out="b")
+    loop.work(unbroken, CPU)
+    loop.work(first := replace(paused, pause=1), CPU)
+    assert first.pause_file.exists()
+    assert not paused.weights.exists()
+    loop.work(paused, CPU)
+    torch.testing.assert_close(load_file(paused.weights), load_file(unbroken.weights), rtol=0, atol=0)
 
 
 def test_the_best_epoch_on_val_is_kept(make_job, monkeypatch):

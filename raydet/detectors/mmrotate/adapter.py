@@ -77,6 +77,10 @@ class Adapter(Detector):
     def dense_parts(self) -> list[nn.Module]:
         return [self.network.backbone, self.network.neck, *self._heads()]
 
+    def graphs(self) -> list[tuple[nn.Module, str]]:
+        dense = [(head, "forward") for head in self._heads() if isinstance(head, BaseDenseHead)]
+        return [(self.network, "extract_feat"), *dense]
+
     def _heads(self) -> list[Any]:
         """In the order in which they run."""
         return [module for module in self.modules() if isinstance(module, (BaseDenseHead, *BOX_HEADS))]

@@ -51,6 +51,9 @@ class Adapter(Detector):
             )
         return isinstance(pretrained, Path)
 
+    def graphs(self) -> list[tuple[nn.Module, str]]:
+        return [(self, "_decode")]
+
     def class_rows(self) -> dict[str, Tensor]:
         return {
             name: torch.arange(len(p)) for name, p in self.named_parameters() if CLASS_LAYERS.search(name)
@@ -127,7 +130,7 @@ class Yolo(Adapter):
         return criterion
 
     def _decode(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        rows = self.network(images)[0].mT  # each: cx, cy, w, h, a score for each class, any angle
+        rows = self.network(images)[0].transpose(1, 2)  # each: cx, cy, w, h, the classes' scores, any angle
         angles = rows[..., -1:] if self.oriented else torch.zeros_like(rows[..., :1])
         return torch.cat([rows[..., :4], angles], dim=2), rows[..., 4 : 4 + self.declared["nc"]]
 

@@ -1,0 +1,85 @@
+"""Prediction over a cluster, with Ray Data. Nodes read the images; the bundle comes from the driver."""
+
+import logging
+import math
+import pickle
+import tempfile
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import ray
+import ray.data
+import torch
+
+from raydet.cluster.resources import Share, cluster_nodes, possible_nodes
+from raydet.cluster.visibility import check_visible, unseen
+from raydet.errors import UserError
+from raydet.inference.bundle import load_bundle
+from raydet.inference.predict import Options, Result, results
+from raydet.storage import Location, is_remote
+
+log = logging.getLogger(__name__)
+
+FILES_PER_TASK = 16
+CPUS_EACH = 4  # at most: every worker holds a copy of the bundle
+
+
+def spread(bundle: Path, files: Mapping[str, Location], options: Options) -> Iterator[Result | UserError]:
+    """As `inference.predict.results`, and in the same order. Ray must be connected."""
+    shared = list(islice((Path(file) for file in files.values() if not is_remote(file)), 1))
+    check_visible(shared)
+    nodes = possible_nodes()
+    gpus = min(max(node.gpus for node in nodes), 1)
+    cpus = min(
+        (node.cpus // max(node.gpus, 1) for node in nodes if node.cpus and node.gpus >= gpus), default=1
+    )
+    share, tasks = Share(1, max(min(cpus, CPUS_EACH), 1), gpus), math.ceil(len(files) / FILES_PER_TASK)
+    if not (workers := min(share.copies(nodes), tasks)):
+        raise UserError("The cluster has no CPUs to predict on. Add a node.")
+    present = share.copies(cluster_nodes())
+    log.info("Predicting on up to %d worker(s)" if present else "Waiting for room for %d worker(s)", workers)
+
+    context = ray.data.DataContext.get_current().copy()
+    context.execution_options.preserve_order = True
+    context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    content = ray.put({file.name: file.read_bytes() for file in bundle.iterdir() if file.is_file()})
+    with ray.data.DataContext.current(context):
+        items = [{"name": name, "file": str(file)} for name, file in files.items()]
+        answers = ray.data.from_items(items, override_num_blocks=tasks).map_batches(
+            Worker,
+            fn_constructor_args=([content], shared, options, share.cpus),
+            batch_size=None,
+            compute=ray.data.ActorPoolStrategy(
+                min_size=1, initial_size=max(min(present, workers), 1), max_size=workers
+            ),
+            num_cpus=share.cpus,
+            num_gpus=share.gpus,
+        )
+        for row in answers.iter_rows():
+            if row["fatal"]:
+                raise pickle.loads(row["result"])
+            yield pickle.loads(row["result"])
+
+
+class Worker:
+    def __init__(
+        self, content: list[ray.ObjectRef], shared: list[Path], options: Options, threads: int
+    ) -> None:
+        torch.set_num_threads(threads)
+        # An exception here would reach the user as a traceback, and only after several tries.
+        self.options, self.mistake = options, unseen(shared)
+        with tempfile.TemporaryDirectory(prefix="raydet-") as folder:
+            for name, data in ray.get(content[0]).items():
+                Path(folder, name).write_bytes(data)
+            try:
+                self.bundle = load_bundle(folder)
+            except UserError as error:
+                self.mistake = UserError(str(error).replace(folder, "the bundle, on a worker"))
+
+    def __call__(self, batch: dict[str, Any]) -> Iterator[dict[str, list[Any]]]:
+        files = zip(batch["name"], batch["file"], strict=True)
+        for result in [self.mistake] if self.mistake else results(self.bundle, files, self.options):
+            yield {"result": [pickle.dumps(result)], "fatal": [bool(self.mistake)]}

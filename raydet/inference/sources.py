@@ -1,0 +1,68 @@
+"""The images and videos that a user points `predict` at, on this machine or on S3."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from os.path import commonpath, normpath
+from pathlib import Path, PurePosixPath
+
+from raydet.data.names import DRAWN, HEAT, IMAGE_SUFFIXES, list_files
+from raydet.data.video import VIDEO_SUFFIXES
+from raydet.errors import UserError
+from raydet.storage import SCHEME, Location, below, download, is_remote, list_remote
+
+SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+
+
+def by_name(sources: Sequence[Location]) -> dict[str, Location]:
+    """Each file under its path below the folder that the sources share, so that no two names clash."""
+    roots, files = [], dict[PurePosixPath, Location]()
+    for source in sources:
+        if not is_remote(source):
+            source = Path(normpath(Path(source).absolute()))
+        path, names = _as_path(source), _names(source)
+        roots.append(path.parent if names == [""] else path)
+        files |= {path / name: below(source, name) if name else source for name in names}
+    root = commonpath(roots)
+    return {path.relative_to(root).as_posix(): file for path, file in files.items()}
+
+
+def _as_path(source: Location) -> PurePosixPath:
+    return PurePosixPath("/", str(source).removeprefix(SCHEME))
+
+
+def _names(source: Location) -> list[str]:
+    """Of the files to read in a folder. A file names itself, as ""."""
+    if is_remote(source):
+        names = list(list_remote(str(source)))
+        exists = bool(names)
+    else:
+        names = list(list_files(Path(source), SUFFIXES)) if Path(source).is_dir() else [""]
+        exists = Path(source).exists()
+    if not exists:
+        raise UserError(f"{source}: no such file or folder. Check the path.")
+    wanted = [
+        name
+        for name in names
+        if not name or (PurePosixPath(name).suffix.lower() in SUFFIXES and not name.endswith((DRAWN, HEAT)))
+    ]
+    if not wanted:
+        raise UserError(
+            f"{source}: holds no JPEG, PNG, BMP, WebP or TIFF image, and no video. Check the path."
+        )
+    return wanted
+
+
+@contextmanager
+def local_copy(file: Location) -> Iterator[Path]:
+    """For the length of the block, so that the disk need not hold a whole folder."""
+    if not is_remote(file):
+        yield Path(file)
+        return
+    with tempfile.TemporaryDirectory(prefix="raydet-") as scratch:
+        path = Path(scratch, f"copy{PurePosixPath(file).suffix}")
+        download(str(file), path)
+        try:
+            yield path
+        except UserError as error:
+            raise UserError(str(error).replace(str(path), str(file))) from None

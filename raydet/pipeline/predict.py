@@ -1,0 +1,93 @@
+"""`raydet predict`: find the files, have them predicted here or on a cluster, and write what comes back."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path, PurePath
+
+from rich.console import Console
+from rich.progress import Progress
+
+from raydet.boxes import Detections
+from raydet.data.predictions import write_predictions
+from raydet.errors import UserError
+from raydet.files import protect
+from raydet.inference.bundle import load_bundle
+from raydet.inference.manifest import read_manifest
+from raydet.inference.predict import Options, Result, results
+from raydet.inference.sources import SUFFIXES, by_name
+from raydet.storage import Location, below, fetch, is_remote, written
+
+
+def predict(
+    bundle: Location,
+    sources: Sequence[Location],
+    out: Location,
+    draw_to: Location | None = None,
+    min_score: float | None = None,
+    heatmaps_to: Location | None = None,
+    every: int = 1,
+    address: str | None = None,
+) -> int:
+    """Write the boxes for images, videos and folders of them to the CSV file `out`, and return their number.
+
+    `draw_to` is a folder for pictures of the boxes, and `heatmaps_to` for pictures of where each member
+    looked. An unreadable image costs no other's result: they are all written before the `UserError` that
+    lists it. Of a video, one frame in `every` is read. With an `address`, that cluster does the work.
+    """
+    files, folder = by_name(sources), fetch(bundle)
+    if PurePath(out).suffix.lower() in SUFFIXES or Path(out).is_dir():
+        raise UserError(f"{out}: the boxes are written as CSV. Name a .csv file.")
+    if not is_remote(out):
+        protect([*(Path(file) for file in files.values() if not is_remote(file)), folder], Path(out))
+    classes = read_manifest(folder).fusion.classes
+    options = Options(min_score, every, bool(draw_to), bool(heatmaps_to))
+    writer = _Writer(draw_to, heatmaps_to)
+    with ExitStack() as stack:
+        if address:  # Ray takes seconds to import
+            from raydet.cluster.predict import spread
+            from raydet.cluster.start import connected
+            from raydet.cluster.visibility import check_lasting
+
+            for place in filter(None, (out, draw_to, heatmaps_to)):
+                check_lasting(place)
+            stack.enter_context(connected(address))
+            stream = spread(folder, files, options)
+        else:
+            stream = results(load_bundle(folder), files.items(), options)
+        with written(out) as path:
+            write_predictions(path, classes, writer.rows(stream, len(files)))
+    if writer.faults:
+        whole = len(files) - len(writer.faults)
+        raise UserError(
+            "\n  ".join([f"{out} holds {whole} of {len(files)} images. Left out:", *writer.faults])
+        )
+    return writer.boxes
+
+
+class _Writer:
+    def __init__(self, draw_to: Location | None, heatmaps_to: Location | None) -> None:
+        self.draw_to, self.heatmaps_to = draw_to, heatmaps_to
+        self.faults: list[str] = []
+        self.boxes = 0
+
+    def rows(self, stream: Iterable[Result | UserError], files: int) -> Iterator[tuple[str, Detections]]:
+        console, last = Console(stderr=True), None
+        with Progress(console=console, disable=not console.is_terminal) as bar:
+            task = bar.add_task("Predicting", total=files)
+            for result in stream:
+                if isinstance(result, UserError):
+                    self.faults.append(str(result))
+                    bar.advance(task)
+                    continue
+                bar.advance(task, result.file != last)
+                _save(result.drawn, self.draw_to)
+                _save(result.heatmaps, self.heatmaps_to)
+                self.boxes, last = self.boxes + len(result.found), result.file
+                yield result.name, result.found
+
+
+def _save(pictures: Mapping[str, bytes], folder: Location | None) -> None:
+    for name, content in pictures.items():
+        assert folder
+        with written(below(folder, name)) as path:
+            path.write_bytes(content)
