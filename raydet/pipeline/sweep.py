@@ -38,9 +38,9 @@ class Sweep:
             raise UserError("The recipe has no `tune` section. Add one, as docs/tuning.md shows.")
         self.config, self.tune, self.store = config, config.tune, store
         keys = [*self.tune.space, *(key for row in self.tune.rows.values() for key in row)]
-        self.member = self._member(keys)
         for key in keys:
             self._check_key(key)
+        self.member = self._member(keys)
         self.inputs = Inputs(config.data, data)
         base = self.plan({})
         self.job = base.jobs[self.member]

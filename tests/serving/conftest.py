@@ -1,14 +1,17 @@
 import json
 import math
+import os
 import shutil
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
 import pytest
 import requests
 
 import raydet
+from raydet.data.names import IMAGE_SUFFIXES, list_files
 
 
 class Client:
@@ -81,6 +84,14 @@ def other_bundle(tmp_path_factory, finished_run):
     del manifest["members"]["rcnn"]
     (folder / "manifest.json").write_text(json.dumps(manifest))
     return folder
+
+
+@pytest.fixture
+def subject(request):
+    """A bundle and nine images: generated, unless RAYDET_TEST_BUNDLE and RAYDET_TEST_IMAGES are set."""
+    bundle = os.environ.get("RAYDET_TEST_BUNDLE") or request.getfixturevalue("finished_run") / "bundle"
+    folder = os.environ.get("RAYDET_TEST_IMAGES") or request.getfixturevalue("scenes")
+    return Path(bundle), list(list_files(Path(folder), IMAGE_SUFFIXES).values())[:9]
 
 
 @pytest.fixture(scope="module")

@@ -1,18 +1,15 @@
-"""A server under load and faults. RAYDET_SOAK_BUNDLE and RAYDET_SOAK_IMAGES name a real bundle to use."""
+"""A server under load and faults."""
 
 import json
-import os
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psutil
 import pytest
 
 import raydet
 from raydet.data.images import read_image
-from raydet.data.names import IMAGE_SUFFIXES, list_files
 from raydet.files import sha256
 from raydet.inference.manifest import read_manifest
 
@@ -27,10 +24,8 @@ def memory():
     )
 
 
-def test_a_thousand_requests_through_two_deaths_and_a_swap(request, start_server, tmp_path, assert_same):
-    first = Path(os.environ.get("RAYDET_SOAK_BUNDLE") or request.getfixturevalue("finished_run") / "bundle")
-    folder = Path(os.environ.get("RAYDET_SOAK_IMAGES") or request.getfixturevalue("scenes"))
-    paths = list(list_files(folder, IMAGE_SUFFIXES).values())[:9]
+def test_a_thousand_requests_through_two_deaths_and_a_swap(subject, start_server, tmp_path, assert_same):
+    first, paths = subject
 
     second = shutil.copytree(first, tmp_path / "second")  # told from the first by what its thresholds let by
     tree = json.loads((second / "manifest.json").read_text())

@@ -1,0 +1,176 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import optuna
+import psutil
+import pytest
+import ray
+import requests
+from optuna.trial import TrialState
+
+import raydet
+from raydet.cluster.start import connected
+from raydet.cluster.tune import Asha, pauses
+from raydet.config import TrainConfig, load_config
+from raydet.errors import UserError
+from raydet.pipeline.sweep import Sweep
+from raydet.storage import Store
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+LR = "tune.space.members.yolo.train.lr"
+SHORT = ("members.yolo.train.epochs=4", "members.yolo.train.val_every=2")
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def study_in(out):
+    name = json.loads((out / "tune.json").read_text())["study"]
+    return optuna.load_study(study_name=name, storage=f"sqlite:///{out}/study.db")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ([], "no `tune` section"),
+        (["tune.space.members.yolo.train.rl=[1, 2]"], "train.rl: unknown key"),
+        (["tune.space.members.yolo.model.sise=[n, s]"], "sise: unknown key"),
+        (["tune.space.members.yoyo.train.lr=[1, 2]"], "no member called 'yoyo'"),
+        (["tune.space.lr=[1, 2]"], "whole dotted key"),
+        ([f"{LR}={{low: -1, high: 1}}"], "lr=-1"),
+        ([f"{LR}={{low: 2, high: 1}}"], "low must be below high"),
+        ([f"{LR}=[1]", "tune.space.members.rcnn.train.lr=[1]"], "trains one member"),
+        (["tune.space.data.nms_iou=[0.3]"], "Set tune.member"),
+        (["tune.member=yolo", "tune.space.data.split_seed=[1]"], "could not be compared"),
+        (["tune.member=yolo", "tune.space.ensemble.iou=[0.3]"], "Give tune.partners"),
+        ([f"{LR}=[1]", "tune.partners.rcnn=nowhere.csv"], "nowhere.csv"),
+        ([f"{LR}=[1]", "members.yolo.resources.cpus=9999"], "no room"),
+        (
+            [
+                "members.yolo.model={name: ldenet, size: n}",
+                "tune.space.members.yolo.model.dysample_groups=[2, 3]",
+            ],
+            "dysample_groups=3.*multiple of 3",
+        ),
+    ],
+)
+def test_mistakes_stop_a_sweep_before_it_writes(recipe, few_scenes, tmp_path, overrides, message):
+    with pytest.raises(UserError, match=f"(?s){message}"):
+        raydet.tune(load_config(recipe, overrides), few_scenes, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "checked"),
+    [
+        ("sweep-mcm", [32, 0, 3], 8),
+        ("sweep-dysample", [4, "lp"], 8),
+        ("ablation-mcm", [], 4),
+        ("ablation-ldenet", [], 8),
+    ],
+)
+def test_the_shipped_sweeps_can_be_built(few_scenes, tmp_path, name, own, checked):
+    sweep = Sweep(load_config(CONFIGS / f"{name}.yaml"), few_scenes, Store(tmp_path))
+    assert list(sweep.own.values()) == own
+    assert len({sweep.plan(settings).fingerprint for settings in sweep.space.to_check()}) == checked
+
+
+def test_trials_pause_only_where_a_run_validates():
+    assert pauses(TrainConfig(epochs=12), 25) == {25: 3, 50: 6}
+    assert pauses(TrainConfig(epochs=36, val_every=4), 25) == {25: 12, 50: 20}
+    assert pauses(TrainConfig(epochs=12, val_every=12), 25) == pauses(TrainConfig(), 100) == {}
+
+
+@pytest.mark.parametrize(
+    ("number", "score", "decision"), [(5, 0.2, "STOP"), (5, 0.4, "CONTINUE"), (0, 0, "CONTINUE")]
+)
+def test_asha_remembers_earlier_trials_and_spares_the_first(number, score, decision):
+    earlier = [SimpleNamespace(number=n, intermediate_values={25: n / 4 - 0.2}) for n in (1, 2, 3)]
+    asha, trial = Asha(25, earlier), SimpleNamespace(trial_id="new", config={"number": number})
+    asha.on_trial_add(None, trial)
+    assert asha.on_trial_result(None, trial, {"percent": 25, "score": score}) == decision
+
+
+def test_a_sweep_prunes_records_failures_and_writes_a_recipe(recipe, scenes, finished_run, tmp_path):
+    config = load_config(recipe, [f"{LR}=[0.003, 1.0e-9, 1.0e+30]", "tune.concurrent=2"])
+    tuned = raydet.tune(config, scenes, tmp_path)
+
+    rows = {float(row["members.yolo.train.lr"]): row for row in table(tmp_path / "trials.csv")}
+    assert {lr: row["state"] for lr, row in rows.items()} == {
+        0.003: "complete",
+        1e-9: "pruned",
+        1e30: "failed",
+    }
+    assert "diverged" in rows[1e30]["cause"]
+    assert not list((tmp_path / rows[1e-9]["folder"]).glob("checkpoint*"))
+    assert {trial.state for trial in study_in(tmp_path).trials} == {
+        TrialState.COMPLETE,
+        TrialState.PRUNED,
+        TrialState.FAIL,
+    }
+    # The first trial is the recipe's own run, though it paused on the way, and it saw no test image.
+    assert (finished_run / rows[0.003]["folder"]).exists()
+    assert not list(tmp_path.rglob("test-*"))
+    assert tuned.best == {}
+    assert load_config(tmp_path / "best.yaml") == load_config(recipe)
+    assert all((tmp_path / name).stat().st_size for name in ("history.png", "importance.png"))
+
+    assert raydet.tune(config, scenes, tmp_path) == tuned
+    with pytest.raises(UserError, match="other settings or data"):
+        raydet.tune(load_config(recipe, [f"{LR}=[0.003, 0.001]"]), scenes, tmp_path)
+
+
+@pytest.mark.long
+def test_a_killed_sweep_continues_and_opens_in_the_dashboard(recipe, scenes, tmp_path, wait_until, free_port):
+    command = [sys.executable, "-m", "raydet", "tune", recipe, "--data", scenes, "--out", tmp_path, *SHORT]
+    command += [f"{LR}={{low: 0.001, high: 0.004}}", "tune.trials=2"]
+    with subprocess.Popen(command) as first:
+        wait_until(lambda: list(tmp_path.glob("members/yolo/*/checkpoint.pt")))
+        family = psutil.Process(first.pid).children(recursive=True)
+        first.kill()
+    psutil.wait_procs(family, timeout=30)
+    begun = [trial.params for trial in study_in(tmp_path).trials]
+
+    second = subprocess.run([*command, "tune.trials=3"], capture_output=True, text=True, check=True)
+    trials = study_in(tmp_path).trials
+    assert "continuing" in second.stderr
+    assert [trial.params for trial in trials][: len(begun)] == begun
+    assert [trial.state in (TrialState.COMPLETE, TrialState.PRUNED) for trial in trials] == [True] * 3
+
+    port, program = free_port(), Path(sys.executable).with_name("optuna-dashboard")
+    with subprocess.Popen([program, f"sqlite:///{tmp_path}/study.db", "--port", str(port)]) as dashboard:
+        try:
+            wait_until(psutil.Process(dashboard.pid).net_connections, 60)
+            shown = requests.get(f"http://127.0.0.1:{port}/api/studies/1", timeout=60).json()["trials"]
+        finally:
+            dashboard.terminate()
+    assert [trial["state"].upper() for trial in shown] == [trial.state.name for trial in trials]
+
+
+@pytest.mark.long
+def test_a_stopped_trial_of_several_workers_frees_them(recipe, scenes, tmp_path, wait_until):
+    overrides = [f"{LR}=[0.003, 1.0e-9]", "members.yolo.resources.workers=2"]
+    with connected():
+        tuned = raydet.tune(load_config(recipe, overrides), scenes, tmp_path)
+        wait_until(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"], 30)
+    assert [trial.state for trial in tuned.trials] == ["complete", "pruned"]
+    assert len(json.loads((tmp_path / tuned.trials[0].folder / "workers.json").read_text())) == 2
+
+
+@pytest.mark.long
+def test_the_ensembles_score_can_be_the_objective_on_s3(recipe, scenes, finished_run, bucket):
+    partner = finished_run / "predictions" / "val" / "rcnn.csv"
+    overrides = [f"tune.partners.rcnn={partner}", "tune.member=yolo", "tune.space.ensemble.iou=[0.3, 0.99]"]
+    config = load_config(recipe, [*overrides, "ensemble.iou=0.3", "tune.grace_percent=100"])
+    tuned = raydet.tune(config, bucket.put_folder("data", scenes), f"{bucket.url}/sweep")
+
+    fused, doubled = tuned.trials
+    assert fused.folder == doubled.folder  # one training serves both
+    assert fused.score > doubled.score + 0.02  # at IoU 0.99 each object is reported twice
+    assert {"sweep/study.db", "sweep/best.yaml", "sweep/trials.csv"} <= set(bucket.files("sweep"))
+    assert raydet.tune(config, f"{bucket.url}/data", f"{bucket.url}/sweep") == tuned
