@@ -44,8 +44,10 @@ def from_xyxy(xyxy: ArrayLike) -> Floats:
 
 def to_xyxy(boxes: Floats) -> Floats:
     """(N, 4) left, top, right and bottom of each box's upright hull."""
-    points = corners(boxes)
-    return np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1)
+    cx, cy, w, h, angle = boxes.T
+    cos, sin = abs(np.cos(angle)), abs(np.sin(angle))
+    across, down = (w * cos + h * sin) / 2, (w * sin + h * cos) / 2
+    return np.stack([cx - across, cy - down, cx + across, cy + down], axis=1)
 
 
 def from_polygon(points: ArrayLike) -> Floats:

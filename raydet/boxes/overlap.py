@@ -13,7 +13,8 @@ from numba import njit
 from raydet.boxes.geometry import Floats, Ints
 
 kernel = njit(cache=True, nogil=True, error_model="numpy")
-inlined = njit(inline="always", error_model="numpy")
+# Without `_nrt`, as counting references to the arrays would cost ten times a pair that does not overlap.
+inlined = njit(forceinline=True, _nrt=False, error_model="numpy")
 
 
 def frames(boxes: Floats) -> Floats:
@@ -41,7 +42,7 @@ def _edge_integral(x0: float, y0: float, x1: float, y1: float, a: float, b: floa
     return (inside + outside) / (y_end - y_start) * (end - start)
 
 
-@kernel
+@inlined
 def _clamped_area(p: Floats, i: int, q: Floats, j: int) -> float:
     a, b, cos, sin = p[i, 2], p[i, 3], p[i, 4], p[i, 5]
     dx, dy = q[j, 0] - p[i, 0], q[j, 1] - p[i, 1]
@@ -64,8 +65,13 @@ def _clamped_area(p: Floats, i: int, q: Floats, j: int) -> float:
 @inlined
 def pair_intersection(p: Floats, i: int, q: Floats, j: int) -> float:
     """The area shared by rows `i` and `j` of two `frames` arrays."""
-    if abs(q[j, 0] - p[i, 0]) >= p[i, 6] + q[j, 6] or abs(q[j, 1] - p[i, 1]) >= p[i, 7] + q[j, 7]:
+    across = p[i, 6] + q[j, 6] - abs(q[j, 0] - p[i, 0])
+    down = p[i, 7] + q[j, 7] - abs(q[j, 1] - p[i, 1])
+    if min(across, down) <= 0:  # one branch, which is easy to predict
         return 0.0
+    if abs(p[i, 4] * p[i, 5]) + abs(q[j, 4] * q[j, 5]) < 1e-15:  # both are upright
+        shared = min(across, 2 * p[i, 6], 2 * q[j, 6]) * min(down, 2 * p[i, 7], 2 * q[j, 7])
+        return min(shared, 4 * p[i, 2] * p[i, 3], 4 * q[j, 2] * q[j, 3])
     return _clamped_area(p, i, q, j)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from raydet.boxes import Floats, Ints, canonical
 from raydet.boxes.overlap import frames, inlined
-from raydet.metrics.stack import Stack
+from raydet.metrics.stack import Stack, order_by
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Pool:
             stack.images * (found.labels.max(initial=0) + 1) + found.labels,
         )
         # Geometry settles equal scores, so neither the order nor the names of the members do.
-        order = np.lexsort((found.boxes @ np.sqrt([2, 3, 5, 7, 11]), -scores, runs))
+        order = order_by(runs, -scores, found.boxes @ np.sqrt([2, 3, 5, 7, 11]))
         starts = np.flatnonzero(np.diff(runs[order], prepend=-1, append=-2))
         stack = stack.scored(scores)[order]
         return cls(stack, owners[order], shares, starts, frames(stack.boxes.boxes))

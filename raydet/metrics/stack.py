@@ -36,6 +36,14 @@ class Stack:
 
     def split(self) -> list[Detections]:
         """Each image's boxes, best first."""
-        ordered = self[np.lexsort((-self.boxes.scores, self.images))]
+        ordered = self[order_by(self.images, -self.boxes.scores)]
         starts = np.searchsorted(ordered.images, np.arange(self.count + 1))
         return [ordered.boxes[start:end] for start, end in pairwise(starts)]
+
+
+def order_by(groups: Ints, *keys: Floats) -> Ints:
+    """A stable order by group, then by each key. It is `np.lexsort`, on NumPy's quicker unstable sorts."""
+    order = places = np.arange(len(groups))
+    for ranks in [*(np.unique(key, return_inverse=True)[1] for key in reversed(keys)), groups]:
+        order = order[np.sort(ranks[order] * len(order) + places) % len(order)]
+    return order

@@ -1,7 +1,12 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from raydet.boxes import Detections, from_xyxy, iou, nms, to_xyxy
+from raydet.config import EnsembleConfig
+from raydet.data.dataset import Dataset, Sample
+from raydet.ensemble import fit_fusion
 from raydet.ensemble.learned import Learned
 from raydet.ensemble.pool import Pool
 from raydet.ensemble.soft_nms import SoftNms
@@ -128,3 +133,25 @@ def test_images_do_not_sway_each_other(method):
 def test_equal_scores_do_not_depend_on_the_order_of_members(method):
     members = [Detections.of([x, 0, 100, 10, 0], scores=0.8) for x in (0, 9)]
     assert merge(method, *members).boxes.tolist() == merge(method, *members[::-1]).boxes.tolist()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("method", ["soft-nms", "wbf", "learned"])
+def test_fifty_thousand_boxes_in_one_image_need_no_matrix(method):
+    rng = np.random.default_rng(0)
+    truth = Detections.of(rng.uniform([0, 0, 10, 10, -1], [8000, 8000, 40, 40, 1], (25_000, 5)))
+    found = {
+        name: Detections.of(
+            truth.boxes + rng.normal(size=(25_000, 5)) * [2, 2, 1, 1, 0.05], 0, rng.random(25_000)
+        )
+        for name in "ab"
+    }
+    parts = [slice(start, start + 50) for start in range(0, 500, 50)]
+    val = Dataset(("thing",), tuple(Sample(str(part), truth[part]) for part in parts), oriented=True)
+    config = EnsembleConfig(method=method, calibrator="linear")
+    fusion = fit_fusion(val, {name: [boxes[part] for part in parts] for name, boxes in found.items()}, config)
+    tracemalloc.start()
+    fused, peak = fusion.apply(found), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 20_000 < len(fused) <= 50_000
+    assert peak < 200e6  # a matrix of single bytes would take 2,500 MB

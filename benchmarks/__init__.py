@@ -1,0 +1,1 @@
+"""raydet beside its peers. docs/speed.md says how to run these."""
