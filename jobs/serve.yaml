@@ -10,5 +10,5 @@ applications:
       - name: ingress
         # Change these and deploy again: the new bundle rolls in while the old one answers.
         user_config:
-          bundle: /srv/raydet/bundle # a folder that the ingress's node can read
+          bundle: /srv/raydet/bundle # a folder that the ingress's node can read, or an s3:// URL
           overrides: [] # such as serve.members.oriented-rcnn.max_replicas=4
