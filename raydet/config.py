@@ -1,13 +1,14 @@
 """The typed recipe. docs/configs.md explains every key."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Discriminator,
     Field,
@@ -17,7 +18,6 @@ from pydantic import (
     PositiveInt,
     Tag,
     ValidationError,
-    field_validator,
     model_validator,
 )
 
@@ -165,6 +165,12 @@ class EnsembleConfig(Section):
             raise ValueError("the paper's calibrator is linear; use the method soft-nms with another")
         return self
 
+    def check_members(self, members: Collection[str]) -> None:
+        if strangers := self.weights.keys() - members:
+            raise UserError(
+                f"A weight is given for {min(strangers)!r}. The members are {', '.join(members)}."
+            )
+
 
 class ReplicaConfig(Section):
     replicas: PositiveInt = 1
@@ -186,11 +192,16 @@ class ServeConfig(Section):
     max_pending: PositiveInt = 32  # images
 
 
+def _number(value: Any) -> Any:
+    """YAML takes 1e-4 for text."""
+    return float(value) if isinstance(value, str) and re.fullmatch(r"-?[\d.]+[eE][-+]?\d+", value) else value
+
+
 class Range(Section):
     """Both ends are included. If both are written as whole numbers, so are the values."""
 
-    low: int | float
-    high: int | float
+    low: Annotated[int | float, BeforeValidator(_number)]
+    high: Annotated[int | float, BeforeValidator(_number)]
     log: bool = False
 
     @model_validator(mode="after")
@@ -199,14 +210,9 @@ class Range(Section):
             raise ValueError("low must be below high, and with `log` above 0")
         return self
 
-    @field_validator("low", "high", mode="before")
-    @classmethod
-    def _number(cls, value: Any) -> Any:
-        return float(value) if isinstance(value, str) else value  # YAML takes 1e-4 for text
-
 
 Settings = dict[str, Any]  # values under dotted keys
-Choices = Annotated[list[Any], Field(min_length=1)]
+Choices = Annotated[list[Annotated[Any, BeforeValidator(_number)]], Field(min_length=1)]
 Dimension = Annotated[
     Annotated[Range, Tag("range")] | Annotated[Choices, Tag("choices")],
     Discriminator(lambda value: "range" if isinstance(value, dict | Range) else "choices"),
@@ -275,8 +281,9 @@ def overridden(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]
 
 def changed(tree: dict[str, Any], settings: Settings) -> dict[str, Any]:
     for key, value in settings.items():
-        # The keys of a search space are themselves dotted.
-        for part in reversed(key.split(".", 2 if key.startswith("tune.space.") else -1)):
+        # The keys of a search space and of a row are themselves dotted.
+        depth = 2 if key.startswith("tune.space.") else 3 if key.startswith("tune.rows.") else -1
+        for part in reversed(key.split(".", depth)):
             value = {part: value}
         tree = _merge(tree, value)
     return tree
@@ -292,17 +299,20 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     return _merge(_read(path.parent / str(base), (*extended_by, path.resolve())) if base else {}, tree)
 
 
-def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+def _merge(base: dict[str, Any], changes: dict[str, Any], place: tuple[str, ...] = ()) -> dict[str, Any]:
     """Mappings merge key by key, null removes a key, and anything else replaces it."""
     merged = dict(base)
     for key, value in changes.items():
         old = merged.get(key)
+        if place == ("tune", "rows") and isinstance(value, dict | None) and (value or old is None):
+            merged[key] = (old or {}) | (value or {})  # a row is itself a set of changes, nulls and all
+            continue
         if key == "model":  # `model: NAME` is short for `model: {name: NAME}`
             old, value = ({"name": item} if isinstance(item, str) else item for item in (old, value))
         if value is None:
             merged.pop(key, None)
         elif isinstance(value, dict):
-            merged[key] = _merge(old if isinstance(old, dict) else {}, value)
+            merged[key] = _merge(old if isinstance(old, dict) else {}, value, (*place, key))
         else:
             merged[key] = value
     return merged

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import logging
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -62,9 +63,16 @@ def encoded_as(encoding: str | None) -> Iterator[None]:
         _encoding.reset(token)
 
 
+def check_local(path: Path) -> None:
+    """As a path, s3://bucket would be a local folder called `s3:`."""
+    if re.fullmatch(r"\w\w+:", path.parts[0] if path.parts else ""):
+        raise UserError(f"{path}: this command writes only to this machine. Give a path in place of the URL.")
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` if the block succeeds."""
+    check_local(path)
     if path.is_dir():
         raise UserError(f"{path}: is a folder. Give the name of a file to write.")
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -104,7 +105,8 @@ class Store:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("RAYDET_CACHE") or Path.home() / ".cache" / "raydet").resolve()
+    """One of raydet's own, since whatever S3 does not have is deleted from it."""
+    return Path(os.environ.get("RAYDET_CACHE") or Path.home() / ".cache").resolve() / "raydet-s3"
 
 
 def fetch(location: Location) -> Path:
@@ -129,9 +131,15 @@ def written(location: Location) -> Iterator[Path]:
         with atomic(Path(location)) as scratch:
             yield scratch
         return
-    with tempfile.TemporaryDirectory(prefix="raydet-") as folder:
-        yield Path(folder, "file")
-        upload(Path(folder, "file"), str(location))
+    path = Path(tempfile.gettempdir(), f"raydet-{uuid.uuid4().hex[:8]}-{Path(location).name}")
+    with atomic(path) as scratch:
+        scratch.chmod(0o600)
+        yield scratch
+    try:
+        upload(path, str(location))
+    except UserError as error:
+        raise UserError(f"{error} The file is kept in {path}.") from None
+    path.unlink()
 
 
 def list_remote(url: str) -> dict[str, Stamp]:

@@ -92,3 +92,14 @@ def test_shipped_recipes_name_real_models(path):
 
     for member in load_config(path).members.values():
         assert find_model(member.model).architecture(classes=2, oriented=False).network
+
+
+def test_a_sweeps_nulls_and_small_numbers_are_kept(tmp_path):
+    members = "members: {a: {model: yolov8}}\n"
+    (tmp_path / "rows.yaml").write_text(
+        members + "tune:\n  rows:\n    untiled: {data.tile: null}\n    plain:\n"
+    )
+    rows = load_config(tmp_path / "rows.yaml", ["tune.rows.small.data.tile=96"]).tune.rows
+    assert rows == {"untiled": {"data.tile": None}, "plain": {}, "small": {"data.tile": 96}}
+    (tmp_path / "space.yaml").write_text(members + "tune: {space: {members.a.train.lr: [1e-3, null]}}")
+    assert load_config(tmp_path / "space.yaml").tune.space == {"members.a.train.lr": [0.001, None]}

@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from raydet.errors import UserError
+from raydet.files import write_text
 from raydet.storage import Store, fetch, is_remote, written
 
 
@@ -54,3 +57,19 @@ def test_a_wrong_url_is_named(bucket, path, message):
 def test_another_scheme_is_not_taken_for_a_local_folder():
     with pytest.raises(UserError, match="reads no gs://"):
         is_remote("gs://bucket/runs")
+
+
+def test_a_file_that_cannot_be_uploaded_is_kept(bucket):
+    with (
+        pytest.raises(UserError, match="is kept in") as caught,
+        written(f"{bucket.url}-not/boxes.csv") as path,
+    ):
+        path.write_text("hours of work")
+    kept = Path(str(caught.value).rpartition("is kept in ")[2].removesuffix("."))
+    assert kept.read_text() == "hours of work"
+    kept.unlink()
+
+
+def test_a_url_is_never_written_as_a_local_folder():
+    with pytest.raises(UserError, match="only to this machine"):
+        write_text(Path("s3://bucket/file"), "")

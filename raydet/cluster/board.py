@@ -3,12 +3,15 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Self
 
+from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from raydet.cluster.resources import Share
+from raydet.errors import UserError
 from raydet.training.job import Job, Status
 
 log = logging.getLogger(__name__)
@@ -41,8 +44,13 @@ class Board:
 
     def refresh(self, job: Job, lacking: Share | None) -> None:
         """`lacking` is the job's share, while the cluster has no room for it."""
-        job.store.pull(job.status_file)
-        status = job.status()
+        with suppress(
+            UserError, ValidationError
+        ):  # S3 may fail once, or cut off a file that is being replaced
+            job.store.pull(job.status_file)
+            self._update(job, job.status(), lacking)
+
+    def _update(self, job: Job, status: Status, lacking: Share | None) -> None:
         if status.epoch and job.name not in self.placed:
             self.placed.add(job.name)
             if blind := {place.host for place in job.places() if place.gpus and place.device == "cpu"}:

@@ -47,7 +47,7 @@ def spread(bundle: Path, files: Mapping[str, Location], options: Options) -> Ite
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     content = ray.put({file.name: file.read_bytes() for file in bundle.iterdir() if file.is_file()})
     with ray.data.DataContext.current(context):
-        items = [{"name": name, "file": str(file)} for name, file in files.items()]
+        items = [{"file": pickle.dumps(item)} for item in files.items()]
         answers = ray.data.from_items(items, override_num_blocks=tasks).map_batches(
             Worker,
             fn_constructor_args=([content], shared, options, share.cpus),
@@ -80,6 +80,6 @@ class Worker:
                 self.mistake = UserError(str(error).replace(folder, "the bundle, on a worker"))
 
     def __call__(self, batch: dict[str, Any]) -> Iterator[dict[str, list[Any]]]:
-        files = zip(batch["name"], batch["file"], strict=True)
+        files = map(pickle.loads, batch["file"])
         for result in [self.mistake] if self.mistake else results(self.bundle, files, self.options):
             yield {"result": [pickle.dumps(result)], "fatal": [bool(self.mistake)]}

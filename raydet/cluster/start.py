@@ -101,7 +101,7 @@ def sealed() -> Iterator[str]:
         )
         stack.enter_context(patch.dict(os.environ, settings))
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read at `import ray`
-        stack.callback(_shut_down, set(psutil.Process().children()))
+        stack.callback(_shut_down, private)
         # Ray asks cloud metadata addresses where it runs, unless it finds this file in the home folder.
         Path(private, "ray_bootstrap_config.yaml").write_text("{}")
         ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
@@ -125,13 +125,13 @@ def _loopback_interface() -> str:
     )
 
 
-def _shut_down(not_ours: set[psutil.Process]) -> None:
+def _shut_down(private: str) -> None:
     """`ray.shutdown` returns while workers are still exiting, and misses any that hang."""
-    started = [child for child in psutil.Process().children() if child not in not_ours]
     family = []
-    for child in started:
+    for child in psutil.Process().children():
         with suppress(psutil.Error):
-            family += [child, *child.children(recursive=True)]
+            if any(private in argument for argument in child.cmdline()):  # the caller's own are left alone
+                family += [child, *child.children(recursive=True)]
     ray.shutdown()
     for process in family:
         with suppress(psutil.Error):

@@ -1,6 +1,7 @@
 """Decoding images. Every image becomes 8-bit RGB, turned the way that a viewer shows it."""
 
 import io
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,7 +43,7 @@ def _opened(source: Path | bytes) -> Iterator[ImageFile.ImageFile]:
         raise UserError(
             f"{name}: not a JPEG, PNG, BMP, WebP or TIFF image (float TIFF must be 32-bit grey). Replace it."
         ) from None
-    except (OSError, SyntaxError, ValueError, cv2.error) as error:
+    except (OSError, SyntaxError, TypeError, ValueError, struct.error, cv2.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"{name}: cannot be read ({cause}). Replace it.") from None
 

@@ -25,7 +25,11 @@ def as_text(name: str) -> str:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+    # A file's name need not be valid Unicode.
+    with (
+        atomic(path) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(columns)
         writer.writerows(rows)

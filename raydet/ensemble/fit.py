@@ -8,7 +8,6 @@ import numpy as np
 from raydet.boxes import Detections
 from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset
-from raydet.data.faults import listing
 from raydet.ensemble.calibrators import MIN_DETECTIONS, Calibration, are_fractions
 from raydet.ensemble.fitting import Fitter
 from raydet.ensemble.fusion import Fusion
@@ -79,8 +78,7 @@ def cross_validated(dataset: Dataset, found: Found, fusion: Fusion) -> list[Dete
 def _check(fitter: Fitter, config: EnsembleConfig) -> None:
     if not fitter.counts.any():
         raise UserError("The images to fit the fusion on have no objects to find. Give some that do.")
-    if unknown := [name for name in config.weights if name not in fitter.found]:
-        raise UserError(f"A weight is given for {listing(unknown)}. The members are {listing(fitter.found)}.")
+    config.check_members(fitter.found)
     for name, boxes in fitter.found.items():
         scores, targets = boxes.boxes.scores, np.nan_to_num(fitter.targets[name])
         if config.calibrator == "none":

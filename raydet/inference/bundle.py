@@ -16,7 +16,7 @@ from raydet.data.images import Pixels, read_image
 from raydet.data.levels import Levels
 from raydet.ensemble import Fusion
 from raydet.errors import UserError
-from raydet.files import sha256, write_text
+from raydet.files import check_local, sha256, write_text
 from raydet.inference import probe
 from raydet.inference.manifest import Manifest, MemberSpec, StoredMember, read_manifest, weights_file
 from raydet.inference.member import Member, default_device, load_detector
@@ -135,6 +135,7 @@ def save_bundle(
 @contextmanager
 def drafted(folder: Path) -> Iterator[Path]:
     """Yield an empty folder that becomes `folder` if the block succeeds."""
+    check_local(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder}: exists already. Choose a new or empty folder.")
     try:

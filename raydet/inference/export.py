@@ -20,8 +20,8 @@ from raydet.errors import UserError
 from raydet.inference.bundle import CPU, drafted, load_member
 from raydet.inference.manifest import Onnx, graph_file, read_manifest, weights_file
 from raydet.inference.member import Member
-from raydet.inference.probe import probe_image
-from raydet.inference.runtime import arguments, checked_graphs
+from raydet.inference.probe import agrees, probe_image, record
+from raydet.inference.runtime import arguments, attach, checked_graphs, detach
 from raydet.storage import Location, fetch
 
 log = logging.getLogger(__name__)
@@ -69,12 +69,24 @@ def _exported(member: Member, name: str, fp32: bool) -> tuple[list[bytes], str]:
     images: Sequence[Pixels] = probe, np.tile(probe, (2, 1, 1)), np.tile(probe[:, ::-1], (1, 3, 1))
     calls = zip(member.detector.graphs(), arguments(member, probe), strict=True)
     contents = [_traced(_Method(owner, method, example)) for (owner, method), example in calls]
-    checked_graphs(member, contents, False, images)
+    boxes = record(member)
+
+    def verified(half: bool) -> str:
+        graphs = checked_graphs(member, contents, half, images)
+        precision = graphs[0].precision
+        attach(member, graphs)
+        same = agrees(member, boxes, half=precision == "bf16")
+        detach(member)
+        if not same:
+            raise UserError(f"in {precision} its ONNX graph gives other boxes than the network")
+        return precision
+
+    exact = verified(half=False)
     try:
-        return contents, "f32" if fp32 else checked_graphs(member, contents, True, images)[0].precision
+        return contents, exact if fp32 else verified(half=True)
     except UserError as error:
         log.info("%s keeps to f32: %s.", name, error)
-        return contents, "f32"
+        return contents, exact
 
 
 class _Method(nn.Module):

@@ -25,12 +25,13 @@ def record(member: Member) -> list[ProbeBox]:
     return [ProbeBox(box=found.boxes[i].tolist(), label=found.labels[i], score=found.scores[i]) for i in best]
 
 
-def agrees(member: Member, rows: list[ProbeBox]) -> bool:
+def agrees(member: Member, rows: list[ProbeBox], half: bool = False) -> bool:
     """Whether the recorded boxes come again. Rounding on another processor may tip a few proposals over."""
     found = member.candidates([probe_image()])[0]
-    return sum(_among(row, found) for row in rows) >= 0.75 * len(rows)
+    return sum(_among(row, found, half) for row in rows) >= 0.75 * len(rows)
 
 
-def _among(row: ProbeBox, found: Detections) -> bool:
-    alike = found[(found.labels == row.label) & np.isclose(found.scores, row.score, rtol=0.01, atol=1e-7)]
-    return bool((iou(np.array([row.box]), alike.boxes) > 0.98).any())
+def _among(row: ProbeBox, found: Detections, half: bool) -> bool:
+    slack, overlap = (0.05, 0.8) if half else (1e-7, 0.98)
+    alike = found[(found.labels == row.label) & np.isclose(found.scores, row.score, rtol=0.01, atol=slack)]
+    return bool((iou(np.array([row.box]), alike.boxes) > overlap).any())

@@ -71,7 +71,7 @@ class Graph:
 @torch.no_grad()
 def arguments(member: Member, image: Pixels) -> list[Any]:
     """What each of the detector's `graphs` is called with, for an image at its input size."""
-    parts, seen = member.detector.graphs(), []
+    seen = []
 
     def spy(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def call(argument: Any) -> Any:
@@ -80,13 +80,9 @@ def arguments(member: Member, image: Pixels) -> list[Any]:
 
         return call
 
-    for owner, name in parts:
-        setattr(owner, name, spy(getattr(owner, name)))
-    try:
-        member.candidates([image])
-    finally:
-        for owner, name in parts:
-            delattr(owner, name)
+    attach(member, [spy(getattr(owner, name)) for owner, name in member.detector.graphs()])
+    member.candidates([image])
+    detach(member)
     return seen
 
 
@@ -104,6 +100,11 @@ def checked_graphs(
     return graphs
 
 
-def attach(member: Member, graphs: Sequence[Graph]) -> None:
+def attach(member: Member, graphs: Sequence[Callable[[Any], Any]]) -> None:
     for (owner, name), graph in zip(member.detector.graphs(), graphs, strict=True):
         setattr(owner, name, graph)
+
+
+def detach(member: Member) -> None:
+    for owner, name in member.detector.graphs():
+        delattr(owner, name)

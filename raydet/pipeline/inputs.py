@@ -12,7 +12,7 @@ from raydet.config import DataConfig
 from raydet.data.check import size_mismatch
 from raydet.data.dataset import SPLITS, Dataset, Sample
 from raydet.data.faults import Faults
-from raydet.data.images import image_size, image_span
+from raydet.data.images import image_size, image_span, read_image
 from raydet.data.labels import read_dataset
 from raydet.data.levels import Span
 from raydet.data.splits import carve
@@ -92,7 +92,7 @@ def _fault(sample: Sample) -> str | None:
     if sample.path is None:
         return f"{sample.name}: has labels but no image file. Add the image, or set data.images."
     try:
-        size = image_size(sample.path)
+        size = read_image(sample.path).shape[1::-1]  # the header alone would not show that it is cut off
     except UserError as error:
         return str(error)
     if sample.size and sample.size != size:

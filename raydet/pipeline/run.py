@@ -52,6 +52,7 @@ def train(
 @contextmanager
 def _planned(config: Config, data: Location, out: Location, address: str | None) -> Iterator[Plan]:
     check_lasting(out)
+    config.ensemble.check_members(config.members)
     if is_embedded(address):
         allocate({name: member.resources for name, member in config.members.items()}, [local_node()])
     with Store.at(out) as store:

@@ -85,7 +85,10 @@ class Sweep:
     def plan(self, settings: Settings) -> Plan:
         tree = self.recipe(settings)
         tree |= {"members": {self.member: tree["members"][self.member]}, "serve": {}}
-        return make_plan(checked(tree, "the recipe"), self.inputs, self.store)
+        config = checked(tree, "the recipe")
+        if self.tune.partners:
+            config.ensemble.check_members([self.member, *self.tune.partners])
+        return make_plan(config, self.inputs, self.store)
 
     def job_of(self, plan: Plan) -> Job:
         """It predicts on val alone."""

@@ -2,7 +2,6 @@
 
 import uuid
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from optuna.trial import FrozenTrial
@@ -49,22 +48,21 @@ def tune(config: Config, data: Location, out: Location, address: str | None = No
 
 def _open_ledger(sweep: Sweep, record: dict[str, Any] | None) -> Ledger:
     store, own_file = sweep.store, sweep.tune.storage is None
-    if record and (record["fingerprint"] != sweep.fingerprint or record["own_file"] != own_file):
+    if not record or not record["fingerprint"]:
+        # Until its weights are fetched and its database is open, the folder stays free for other settings.
+        folder.write_record(store, "tune", "")
+        prepare(sweep.job)
+        name = f"{sweep.member}-{uuid.uuid4().hex[:6]}"  # sweeps may share a database
+    elif (record["fingerprint"], record["own_file"]) == (sweep.fingerprint, own_file):
+        name = record["study"]
+    else:
         raise UserError(
             f"{store}: holds a sweep with other settings or data. Only tune.trials, tune.seeds, "
             "tune.concurrent and the resources may change: choose a new folder for this one."
         )
-    # Sweeps may share a database, so each has a name of its own.
-    name = record["study"] if record else f"{sweep.member}-{uuid.uuid4().hex[:6]}"
-    # A failure to open a database of the user's must leave the folder free for another try.
-    write_record = partial(
-        folder.write_record, store, "tune", sweep.fingerprint, study=name, own_file=own_file
-    )
-    if own_file:
-        write_record()
     url = sweep.tune.storage or URL.create("sqlite", database=str(store.path / "study.db")).render_as_string()
     ledger = Ledger(url, name, sweep.space, store.push)
-    write_record()
+    folder.write_record(store, "tune", sweep.fingerprint, study=name, own_file=own_file)
     write_text(store.path / "config.yaml", as_yaml(sweep.config.model_dump(mode="json", exclude_unset=True)))
     return ledger
 
@@ -78,8 +76,6 @@ def _run(sweep: Sweep, ledger: Ledger, address: str | None) -> None:
         prepare(job)
         return Task(job, plan.config.ensemble)
 
-    sweep.store.pull(sweep.job.folder)
-    prepare(sweep.job)  # weights that cannot be fetched stop the sweep, and fail no trial
     with connected(address):
         check_visible(sweep.job.shared_files())
         share, at_once = trial_share(sweep.member, sweep.job.resources, sweep.tune.concurrent)

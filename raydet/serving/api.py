@@ -49,7 +49,7 @@ def make_api(ingress: "Ingress") -> FastAPI:
     async def detect(request: Request, options: Annotated[Options, Query()]) -> Answer | Answers:
         """Boxes for the raw body or the field `image`. Several files, or `images`, give `results`."""
         limit = ingress.graph.settings.max_pending
-        with _timed(ingress), images.take(1, limit):
+        with _timed(ingress), images.take(1, ingress.graph.capacity()):
             uploads, several = await read_uploads(request)
             total = sum(checked(pixel_count, *upload) for upload in uploads)
             if len(uploads) > min(MAX_IMAGES, limit) or total > MAX_PIXELS:

@@ -14,7 +14,7 @@ import ray
 from ray import serve
 
 from raydet.boxes import Detections
-from raydet.cluster.resources import cluster_nodes
+from raydet.cluster.resources import cluster_nodes, possible_nodes
 from raydet.data.images import Pixels
 from raydet.errors import UserError
 from raydet.files import sha256
@@ -44,7 +44,7 @@ class Graph:
 
     def start(self, can_grow: bool) -> None:
         """Return once every member answers. On a cluster that `can_grow`, wait for room."""
-        nodes = cluster_nodes()
+        nodes = possible_nodes() if can_grow else cluster_nodes()
         if not can_grow:
             check_room(self.settings, nodes, ray.available_resources())
         files = {name: self._files(name) for name in self.apps}
@@ -127,6 +127,12 @@ class Graph:
             yield self
         finally:
             self.users -= 1
+
+    def capacity(self) -> int:
+        """How many images may be in progress. With more, members would miss the deadline only by queueing."""
+        pace = max((link.pace for link in self.members.values() if not link.down.is_set()), default=0)
+        in_time = int(0.75 * self.settings.deadline / max(pace, 1e-6))
+        return min(self.settings.max_pending, max(in_time, 1))
 
     async def ask(self, image: Pixels) -> dict[str, Detections]:
         """The boxes of the members that answer."""

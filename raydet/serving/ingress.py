@@ -6,12 +6,10 @@ from collections.abc import Coroutine
 from typing import Any
 
 from fastapi import FastAPI
-from pydantic import ValidationError
 from ray import serve
 from ray.serve.context import _get_global_client
 
 from raydet.config import Section
-from raydet.errors import UserError
 from raydet.serving.api import make_api
 from raydet.serving.graph import Graph
 from raydet.serving.guards import check_exposure
@@ -59,7 +57,7 @@ class Ingress:
         async with self.rolling:
             try:
                 new = await asyncio.to_thread(self._start)
-            except (UserError, ValidationError, OSError) as error:
+            except Exception as error:  # whatever the cause, the old one must go on
                 log.error("The new bundle is refused: %s", error)
                 self.refused = str(error)
                 self.telemetry.rollouts.labels("refused").inc()

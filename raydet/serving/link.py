@@ -19,19 +19,22 @@ class Link:
     def __init__(self, name: str, handle: DeploymentHandle, deadline: float, telemetry: Telemetry) -> None:
         self.name, self.handle, self.deadline, self.telemetry = name, handle, deadline, telemetry
         self.down = asyncio.Event()  # set while it has no running replica
+        self.calls, self.pace = 0, 0.0  # those in progress; recent seconds for each image in its queue
 
     async def ask(self, image: ray.ObjectRef) -> Detections | None:
         """The member's boxes, or None if it is down, late or failing."""
         if self.down.is_set():
             self._failed("down")
             return None
-        started = time.monotonic()
+        self.calls += 1
+        started, queue = time.monotonic(), self.calls
         call, down = asyncio.create_task(self._call(image)), asyncio.create_task(self.down.wait())
         try:
             done, _ = await asyncio.wait(
                 [call, down], timeout=self.deadline, return_when=asyncio.FIRST_COMPLETED
             )
         finally:
+            self.calls -= 1
             call.cancel()
             down.cancel()
         if call not in done:
@@ -40,7 +43,9 @@ class Link:
             log.error("%s failed: %r", self.name, call.cancelled() or call.exception())
             self._failed("error")
         else:
-            self.telemetry.latency.labels(self.name).observe(time.monotonic() - started)
+            seconds = time.monotonic() - started
+            self.pace += 0.2 * (seconds / queue - self.pace)
+            self.telemetry.latency.labels(self.name).observe(seconds)
             return call.result()
         return None
 

@@ -38,7 +38,11 @@ class Server:
 
         If it is unfit, raise `UserError` and go on serving the old one.
         """
-        if cause := self.handle.reload.remote().result():
+        try:
+            cause = self.handle.reload.remote().result()
+        except ray.exceptions.RayActorError:
+            cause = "The ingress died while it loaded the bundle. Serve is starting it again."
+        if cause:
             raise UserError(cause)
 
     def watch(self, interval: float = 2) -> None:

@@ -1,7 +1,7 @@
 """What a worker needs to train one member, and the files that it leaves."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -11,6 +11,7 @@ from pydantic import BaseModel, RootModel
 
 from raydet.config import Resources, TrainConfig
 from raydet.data.dataset import Dataset
+from raydet.errors import UserError
 from raydet.files import write_text
 from raydet.inference.manifest import MemberSpec
 from raydet.storage import Store, fetch
@@ -114,7 +115,8 @@ class Job:
 
     def report(self, status: Status) -> None:
         write_text(self.status_file, status.model_dump_json())
-        self.store.push()
+        with suppress(UserError):  # a lapse of S3's is not worth a stop: the next push makes up for it
+            self.store.push()
 
     def status(self) -> Status:
         return Status.model_validate_json(self.status_file.read_bytes())

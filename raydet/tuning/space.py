@@ -57,9 +57,11 @@ class Search:
         yield from _product({key: _some(values, len(past) + 1) for key, values in self.space.items()})
 
     def to_check(self) -> list[Settings]:
-        """Every choice and each end of a range: in all combinations if they are few, else one at a time."""
+        """Each choice, end and whole number: in all combinations if they are few, else one at a time."""
         ends = {
-            key: [values.low, values.high] if isinstance(values, Range) else values
+            key: sorted({values.low, *_some(values, MOST_CHECKED), values.high})
+            if isinstance(values, Range)
+            else values
             for key, values in self.space.items()
         }
         if math.prod(map(len, ends.values())) <= MOST_CHECKED:

@@ -1,6 +1,7 @@
 """On real Ray."""
 
 import os
+import subprocess
 import threading
 import time
 
@@ -28,7 +29,12 @@ def embedded_ray():
     with connected():
         started = set(psutil.Process().children(recursive=True)) - before
         assert ray.nodes()[0]["NodeManagerAddress"] == "127.0.0.1"
+        own = subprocess.Popen(["sleep", "3600"])
         yield
+    with own:
+        spared = own.poll() is None
+        own.kill()
+    assert spared
     assert len(started) > 2
     assert not [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 

@@ -58,3 +58,19 @@ def test_too_many_pixels_are_refused(tmp_path, monkeypatch):
     Image.fromarray(RAMP).save(tmp_path / "a.png")
     with pytest.raises(ImageTooLargeError, match=r"a\.png: more than 500 pixels"):
         read_image(tmp_path / "a.png")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_a_damaged_header_is_read_or_refused(kind):
+    exif, file = Image.Exif(), io.BytesIO()
+    exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0})
+    Image.new("RGB", (8, 6)).save(file, kind, exif=exif)
+    whole, refused = file.getvalue(), 0
+    for place in range(min(len(whole), 200)):
+        for value in (1, 2, 5, 11, 255):
+            try:
+                assert read_image(whole[:place] + bytes([value]) + whole[place + 1 :]).shape[2] == 3
+            except UserError:
+                refused += 1
+    assert refused

@@ -1,9 +1,11 @@
 import csv
+import os
 from itertools import count, islice
 
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from raydet.boxes import Detections
 from raydet.ensemble import Fusion
@@ -87,3 +89,8 @@ def test_files_are_read_only_a_little_ahead(tmp_path):
     first = list(islice(results(bundle, endless, Options()), 10))
     assert [result.name for result in first] == [str(index) for index in range(10)]
     assert len(taken) <= 10 + 2 * BATCH
+
+
+def test_a_name_that_is_not_unicode_costs_no_result(predict, tmp_path):
+    Image.new("RGB", (8, 8), "red").save(tmp_path / "in" / os.fsdecode(b"\xbb\xf0.png"))
+    assert len(predict()) == 13

@@ -97,6 +97,7 @@ def test_a_change_redoes_exactly_what_it_touches(
         ("members.rcnn.model.rios=5", "rios: unknown key"),
         ("members.rcnn.model.backbone=resnet19", "resnet19"),
         ("data.ignore=[Bird]", "Bird"),
+        ("ensemble.weights.yoyo=2", "yoyo"),
     ],
 )
 def test_mistakes_stop_a_run_before_it_writes(recipe, scenes, tmp_path, override, message):
@@ -109,7 +110,9 @@ def test_bad_images_are_listed_together(recipe, few_scenes, tmp_path):
     data = shutil.copytree(few_scenes, tmp_path / "data")
     (data / "JPEGImages" / "train-0001.jpg").unlink()
     (data / "JPEGImages" / "test-0001.jpg").write_text("not an image")
-    with pytest.raises(UserError, match=r"(?s)train-0001.*test-0001"):
+    cut_off = data / "JPEGImages" / "val-0001.jpg"
+    cut_off.write_bytes(cut_off.read_bytes()[:-300])
+    with pytest.raises(UserError, match=r"(?s)train-0001.*val-0001.*test-0001"):
         raydet.run(load_config(recipe), data, tmp_path / "out")
 
 

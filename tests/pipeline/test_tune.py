@@ -53,7 +53,7 @@ def study_in(out):
         (
             [
                 "members.yolo.model={name: ldenet, size: n}",
-                "tune.space.members.yolo.model.dysample_groups=[2, 3]",
+                "tune.space.members.yolo.model.dysample_groups={low: 1, high: 8}",
             ],
             "dysample_groups=3.*multiple of 3",
         ),
@@ -68,7 +68,7 @@ def test_mistakes_stop_a_sweep_before_it_writes(recipe, few_scenes, tmp_path, ov
 @pytest.mark.parametrize(
     ("name", "own", "checked"),
     [
-        ("sweep-mcm", [32, 0, 3], 8),
+        ("sweep-mcm", [32, 0, 3], 24),
         ("sweep-dysample", [4, "lp"], 8),
         ("ablation-mcm", [], 4),
         ("ablation-ldenet", [], 8),
@@ -78,6 +78,15 @@ def test_the_shipped_sweeps_can_be_built(few_scenes, tmp_path, name, own, checke
     sweep = Sweep(load_config(CONFIGS / f"{name}.yaml"), few_scenes, Store(tmp_path))
     assert list(sweep.own.values()) == own
     assert len({sweep.plan(settings).fingerprint for settings in sweep.space.to_check()}) == checked
+
+
+def test_a_sweep_that_could_not_begin_leaves_its_folder_free(recipe, few_scenes, tmp_path):
+    for seed in (1, 2):
+        config = load_config(
+            recipe, [f"{LR}=[1]", f"members.yolo.train.seed={seed}", "tune.storage=nonsense"]
+        )
+        with pytest.raises(UserError, match=r"tune\.storage"):
+            raydet.tune(config, few_scenes, tmp_path)
 
 
 def test_trials_pause_only_where_a_run_validates():

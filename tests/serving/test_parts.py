@@ -1,4 +1,5 @@
 import socket
+from types import SimpleNamespace
 
 import pytest
 
@@ -6,7 +7,9 @@ import raydet
 from raydet.cluster.resources import Node
 from raydet.config import ReplicaConfig, ServeConfig
 from raydet.errors import UserError
+from raydet.serving.graph import Graph
 from raydet.serving.guards import TOKEN_VARIABLE, check_exposure
+from raydet.serving.link import Link
 from raydet.serving.placement import Seat, check_room, seats
 from raydet.serving.replica import each_on_its_own
 
@@ -52,3 +55,10 @@ def test_mistakes_are_refused_before_ray_starts(finished_run, monkeypatch):
         ]:
             with pytest.raises(UserError, match=message), raydet.serve(finished_run / "bundle", **options):
                 pass
+
+
+@pytest.mark.parametrize(("pace", "images"), [(0, 32), (0.1, 32), (2, 11), (100, 1)])
+def test_no_more_is_let_in_than_the_slowest_member_can_answer_in_time(pace, images):
+    links = {name: Link(name, None, 30, None) for name in ("slow", "quick")}
+    links["slow"].pace = pace
+    assert Graph.capacity(SimpleNamespace(members=links, settings=ServeConfig())) == images
