@@ -2,6 +2,7 @@
 
 import socket
 import tempfile
+import uuid
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import ray
 import torch
 from ray.train import RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from ray.train.torch.config import _TorchBackend
+from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
 from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 
 from raydet.cluster.resources import Share
@@ -58,15 +59,29 @@ class _Config(TorchConfig):
 
 
 class _Backend(_TorchBackend):
-    """A node may declare GPUs that PyTorch cannot use. Ray would try NCCL there for ever."""
-
     def on_start(self, worker_group: Any, config: TorchConfig) -> None:
-        usable = all(worker_group.execute(_has_cuda))
-        super().on_start(worker_group, config if usable else replace(config, backend="gloo"))
+        nodes, folders, usable = zip(*worker_group.execute(_look_around), strict=True)
+        # A node may declare GPUs that PyTorch cannot use. Ray would try NCCL there for ever.
+        backend = "nccl" if all(usable) else "gloo"
+        if len(set(nodes)) > 1:
+            super().on_start(worker_group, replace(config, backend=backend))
+            return
+        # On one node the workers meet in a file. PyTorch's port would have no password, and would ask DNS.
+        file, size = f"file://{folders[0]}/meeting-{uuid.uuid4().hex}", len(worker_group)
+        joining = [
+            worker_group.execute_single_async(rank, _setup_torch_process_group, backend, rank, size, file)
+            for rank in range(size)
+        ]
+        ray.get(joining)
 
 
-def _has_cuda() -> bool:
-    return torch.cuda.is_available()
+def _look_around() -> tuple[str, str, bool]:
+    context = ray.get_runtime_context()
+    return (
+        context.get_node_id(),
+        context.get_temp_dir(),
+        bool(ray.get_gpu_ids()) and torch.cuda.is_available(),
+    )
 
 
 def _on_each_worker(job: Job, share: Share) -> None:

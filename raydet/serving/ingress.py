@@ -46,9 +46,7 @@ class Ingress:
         if self.tasks:  # serving already: an exception here would make Serve stop this replica
             self._in_background(self.reload())
             return
-        for app in (await asyncio.to_thread(serve.status)).applications:
-            if app.startswith(self.prefix):  # left by an ingress that died
-                await asyncio.to_thread(serve.delete, app)
+        await asyncio.to_thread(self._delete_members, wait=True)  # left by an ingress that died
         self.graph = await asyncio.to_thread(self._start)
         self._in_background(self._watch_replicas())
 
@@ -80,6 +78,12 @@ class Ingress:
             raise
         return graph
 
+    def _delete_members(self, wait: bool) -> None:
+        """Those of every bundle: during a rollout there are two."""
+        for app in serve.status().applications:
+            if app.startswith(self.prefix):
+                serve.delete(app, _blocking=wait)
+
     async def _watch_replicas(self) -> None:
         while True:
             try:
@@ -99,8 +103,7 @@ class Ingress:
             for task in self.tasks:
                 task.cancel()
             self.tasks = set()
-            for app in self.graph.apps.values():
-                await asyncio.to_thread(serve.delete, app, _blocking=False)
+            await asyncio.to_thread(self._delete_members, wait=False)
 
 
 # One replica, which turns excess requests away itself: Serve's own queue would answer them in plain text.
