@@ -4,7 +4,7 @@ In the frame of box A, which is `|x| <= a, |y| <= b`, clamping every point of bo
 closed path whose area is the intersection. That area is a sum of one integral per edge, so it needs no list
 of crossing points, and edges that touch or coincide are no special case.
 
-`frames`, `pair_intersection` and `pair_iou` are for other Numba loops to call.
+`set_frame`, `pair_intersection` and `pair_iou` are for other Numba loops to call.
 """
 
 import numpy as np
@@ -19,11 +19,22 @@ inlined = njit(forceinline=True, _nrt=False, error_model="numpy")
 
 def frames(boxes: Floats) -> Floats:
     """(N, 8) rows of centre, half sides, cosine, sine, and the upright hull's half sides."""
-    cx, cy, w, h, angle = np.asarray(boxes, dtype=np.float64).T
+    rows = np.empty((len(boxes), 8))
+    _fill_frames(np.require(boxes, np.float64, "CW"), rows)
+    return rows
+
+
+@kernel
+def _fill_frames(boxes: Floats, rows: Floats) -> None:
+    for i in range(len(boxes)):
+        set_frame(rows, i, boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3], boxes[i, 4])
+
+
+@inlined
+def set_frame(rows: Floats, i: int, cx: float, cy: float, w: float, h: float, angle: float) -> None:
     a, b, cos, sin = w / 2, h / 2, np.cos(angle), np.sin(angle)
-    return np.stack(
-        [cx, cy, a, b, cos, sin, a * abs(cos) + b * abs(sin), a * abs(sin) + b * abs(cos)], axis=1
-    )
+    rows[i, 0], rows[i, 1], rows[i, 2], rows[i, 3], rows[i, 4], rows[i, 5] = cx, cy, a, b, cos, sin
+    rows[i, 6], rows[i, 7] = a * abs(cos) + b * abs(sin), a * abs(sin) + b * abs(cos)
 
 
 @inlined

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from raydet.boxes import Floats, Ints
-from raydet.boxes.overlap import kernel, pair_iou
+from raydet.boxes.overlap import kernel, pair_iou, set_frame
 from raydet.config import Section
 from raydet.ensemble.calibrators import clip
 from raydet.ensemble.pool import Pool, add_box
@@ -52,10 +52,7 @@ def _gather(
                 count += 1
                 continue
             total = sums[k, 5]
-            rows[k, 0], rows[k, 1] = boxes[k, 0] + sums[k, 0] / total, boxes[k, 1] + sums[k, 1] / total
-            a, b = (boxes[k, 2] + sums[k, 2] / total) / 2, (boxes[k, 3] + sums[k, 3] / total) / 2
-            angle = boxes[k, 4] + sums[k, 4] / total
-            cos, sin = np.cos(angle), np.sin(angle)
-            rows[k, 2], rows[k, 3], rows[k, 4], rows[k, 5] = a, b, cos, sin
-            rows[k, 6], rows[k, 7] = a * abs(cos) + b * abs(sin), a * abs(sin) + b * abs(cos)
+            cx, cy = boxes[k, 0] + sums[k, 0] / total, boxes[k, 1] + sums[k, 1] / total
+            w, h = boxes[k, 2] + sums[k, 2] / total, boxes[k, 3] + sums[k, 3] / total
+            set_frame(rows, k, cx, cy, w, h, boxes[k, 4] + sums[k, 4] / total)
     return owners, sums

@@ -21,7 +21,7 @@ from raydet.inference.bundle import CPU, drafted, load_member
 from raydet.inference.manifest import Onnx, graph_file, read_manifest, weights_file
 from raydet.inference.member import Member
 from raydet.inference.probe import agrees, probe_image, record
-from raydet.inference.runtime import arguments, attach, checked_graphs, detach
+from raydet.inference.runtime import arguments, attach, channels_first, channels_last, checked_graphs, detach
 from raydet.storage import Location, fetch
 
 log = logging.getLogger(__name__)
@@ -98,7 +98,8 @@ class _Method(nn.Module):
         self.inputs, self.layout = tree_flatten(example)
 
     def forward(self, *inputs: Tensor) -> list[Tensor]:
-        return tree_leaves(getattr(self.owner, self.name)(tree_unflatten(inputs, self.layout)))
+        argument = tree_unflatten([channels_first(one) for one in inputs], self.layout)
+        return [channels_last(one) for one in tree_leaves(getattr(self.owner, self.name)(argument))]
 
 
 @torch.no_grad()
@@ -107,11 +108,11 @@ def _traced(method: _Method) -> bytes:
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             method.eval(),
-            tuple(method.inputs),
+            tuple(map(channels_last, method.inputs)),
             file,  # type: ignore[arg-type]
             dynamo=False,  # tracing accepts the libraries' code as it is
             input_names=names,
-            dynamic_axes={name: {2: f"{name}_height", 3: f"{name}_width"} for name in names},
+            dynamic_axes={name: {1: f"{name}_height", 2: f"{name}_width"} for name in names},
             opset_version=20,
         )
     return file.getvalue()

@@ -22,6 +22,15 @@ import openvino  # noqa: E402
 TOLERANCE = {"f32": 0.001, "bf16": 0.05}
 
 
+def channels_last(maps: Tensor) -> Tensor:
+    """As a graph takes and gives maps. Both runtimes keep them so, and need not reorder them."""
+    return maps.permute(0, 2, 3, 1) if maps.ndim == 4 else maps
+
+
+def channels_first(maps: Tensor) -> Tensor:
+    return maps.permute(0, 3, 1, 2) if maps.ndim == 4 else maps
+
+
 class Graph:
     """Stands in for the method `eager`, except where gradients are wanted."""
 
@@ -57,9 +66,9 @@ class Graph:
             self.compiled = self.core.compile_model(self.model, "CPU", settings)
         request = self.compiled.create_infer_request()  # a new one, so that its outputs need no copy
         outputs = request.infer(
-            [one.contiguous().numpy() for one in inputs], share_inputs=True, share_outputs=True
+            [channels_last(one).contiguous().numpy() for one in inputs], share_inputs=True, share_outputs=True
         )
-        return [torch.from_numpy(output) for output in outputs.to_tuple()]
+        return [channels_first(torch.from_numpy(output)) for output in outputs.to_tuple()]
 
     def check(self, example: Any) -> None:
         for ours, right in zip(tree_leaves(self(example)), tree_leaves(self.eager(example)), strict=True):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from raydet.boxes import Detections, Floats, Ints
 from raydet.boxes.overlap import frames, kernel, pair_iou
-from raydet.metrics.stack import Stack
+from raydet.metrics.stack import Stack, order_by
 
 Bools = NDArray[np.bool_]
 
@@ -79,7 +79,7 @@ def match_stacks(truth: Stack, found: Stack) -> Matches:
         frames(boxes.boxes), boxes.labels, found.images, frames(objects.boxes), objects.labels, starts
     )
     difficult = np.append(objects.difficult, False)[nearest]
-    order = np.lexsort((-overlaps, -boxes.scores, boxes.labels))
+    order = order_by(boxes.labels, -boxes.scores, -overlaps)
     return Matches(
         boxes.labels[order], boxes.scores[order], overlaps[order], nearest[order], difficult[order], order
     )
