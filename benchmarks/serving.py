@@ -27,8 +27,7 @@ def in_process(bundle: Path, images: list[bytes]) -> tuple[float, list[int]]:
     counts, started = [], time.perf_counter()
     for start in range(0, len(images), BATCH):
         batch = [read_image(image) for image in images[start : start + BATCH]]
-        found = {name: member.predict_batch(batch) for name, member in ensemble.members.items()}
-        counts += [len(ensemble.fusion.operating(fused)) for fused in ensemble.fusion.apply_all(found)]
+        counts += map(len, ensemble.predict_batch(batch))
     return len(images) / (time.perf_counter() - started), counts
 
 

@@ -34,6 +34,7 @@ ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the loop writes its own
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",  # or it prints a banner even when told to be silent
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
 
