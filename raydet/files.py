@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import logging
 import re
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -63,7 +64,7 @@ def encoded_as(encoding: str | None) -> Iterator[None]:
         _encoding.reset(token)
 
 
-def check_local(path: Path) -> None:
+def _check_local(path: Path) -> None:
     """As a path, s3://bucket would be a local folder called `s3:`."""
     if re.fullmatch(r"\w\w+:", path.parts[0] if path.parts else ""):
         raise UserError(f"{path}: this command writes only to this machine. Give a path in place of the URL.")
@@ -72,7 +73,7 @@ def check_local(path: Path) -> None:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` if the block succeeds."""
-    check_local(path)
+    _check_local(path)
     if path.is_dir():
         raise UserError(f"{path}: is a folder. Give the name of a file to write.")
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
@@ -86,6 +87,25 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder that becomes `folder` if the block succeeds."""
+    _check_local(folder)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder}: exists already. Choose a new or empty folder.")
+    try:
+        folder.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.absolute().parent, prefix=".") as scratch:
+            draft = Path(scratch) / "draft"
+            draft.mkdir()
+            yield draft
+            draft.rename(folder.absolute())
+    except OSError as error:
+        raise UserError(
+            f"{folder}: cannot be written ({error.strerror or error}). Choose another place."
+        ) from error
 
 
 def write_text(path: Path, text: str) -> None:

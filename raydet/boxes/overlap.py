@@ -20,7 +20,7 @@ inlined = njit(forceinline=True, _nrt=False, error_model="numpy")
 def frames(boxes: Floats) -> Floats:
     """(N, 8) rows of centre, half sides, cosine, sine, and the upright hull's half sides."""
     rows = np.empty((len(boxes), 8))
-    _fill_frames(np.require(boxes, np.float64, "CW"), rows)
+    _fill_frames(np.require(boxes, np.float64, ["C", "W"]), rows)
     return rows
 
 

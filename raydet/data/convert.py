@@ -1,9 +1,7 @@
 """`raydet data convert`: writing labels for other tools."""
 
 import logging
-import tempfile
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +14,7 @@ from raydet.data.labels import read_dataset
 from raydet.data.legend import Legend
 from raydet.data.paired import Paired
 from raydet.errors import UserError
-from raydet.files import encoded_as, protect
+from raydet.files import encoded_as, new_folder, protect
 from raydet.hints import Target
 
 log = logging.getLogger(__name__)
@@ -89,7 +87,7 @@ def write_dataset(
         return label_studio.write_tasks(out, dataset, url_prefix=url_prefix)
     if to == "coco" and out.suffix.lower() == ".json":
         return coco.write_file(out, dataset)
-    with _new_folder(out) as folder:
+    with new_folder(out) as folder:
         if to == "coco":
             return coco.write_folder(folder, dataset)
         if to == "dota":
@@ -115,18 +113,3 @@ def _sized(dataset: Dataset, needed: bool, found: list[Detections] | None = None
             "Give the images' folder as --images, or give --image-size."
         )
     return replace(dataset, samples=samples)
-
-
-@contextmanager
-def _new_folder(out: Path) -> Iterator[Path]:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out}: exists already. Choose a new or empty folder.")
-    try:
-        out.absolute().parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".") as scratch:
-            draft = Path(scratch) / "draft"
-            draft.mkdir()
-            yield draft
-            draft.rename(out)
-    except OSError as error:
-        raise UserError(f"{out}: cannot be written ({error}). Choose another place.") from error

@@ -1,9 +1,7 @@
 """The bundle: a folder that holds a whole ensemble, and no code."""
 
 import shutil
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +14,7 @@ from raydet.data.images import Pixels, read_image
 from raydet.data.levels import Levels
 from raydet.ensemble import Fusion
 from raydet.errors import UserError
-from raydet.files import check_local, sha256, write_text
+from raydet.files import new_folder, sha256, write_text
 from raydet.inference import probe
 from raydet.inference.manifest import Manifest, MemberSpec, StoredMember, read_manifest, weights_file
 from raydet.inference.member import Member, default_device, load_detector
@@ -116,7 +114,7 @@ def save_bundle(
     serve: ServeConfig = ServeConfig(),  # noqa: B008 (it is frozen)
 ) -> None:
     """Write a new bundle from each member's spec and weights file."""
-    with drafted(folder) as draft:
+    with new_folder(folder) as draft:
         stored = {}
         for name, (spec, weights) in members.items():
             shutil.copyfile(weights, weights_file(draft, name))
@@ -130,20 +128,3 @@ def save_bundle(
             libraries={name: version(name) for name in LIBRARIES},
         )
         write_text(draft / "manifest.json", manifest.model_dump_json(indent=1))
-
-
-@contextmanager
-def drafted(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder that becomes `folder` if the block succeeds."""
-    check_local(folder)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder}: exists already. Choose a new or empty folder.")
-    try:
-        folder.absolute().parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.absolute().parent, prefix=".") as scratch:
-            draft = Path(scratch) / "bundle"
-            draft.mkdir()
-            yield draft
-            draft.rename(folder.absolute())
-    except OSError as error:
-        raise UserError(f"{folder}: cannot be written ({error.strerror}). Choose another place.") from error

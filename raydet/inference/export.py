@@ -17,7 +17,8 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from raydet.data.images import Pixels
 from raydet.errors import UserError
-from raydet.inference.bundle import CPU, drafted, load_member
+from raydet.files import new_folder
+from raydet.inference.bundle import CPU, load_member
 from raydet.inference.manifest import Onnx, graph_file, read_manifest, weights_file
 from raydet.inference.member import Member
 from raydet.inference.probe import agrees, probe_image, record
@@ -36,7 +37,7 @@ def export(bundle: Location, out: Path | str, fp32: bool = False) -> dict[str, s
     manifest = read_manifest(folder)
     plain = {name: one.model_copy(update={"onnx": None}) for name, one in manifest.members.items()}
     manifest, members, runs_on = manifest.model_copy(update={"members": plain}), dict(plain), {}
-    with drafted(Path(out)) as draft:
+    with new_folder(Path(out)) as draft:
         for name, stored in plain.items():
             shutil.copyfile(weights_file(folder, name), weights_file(draft, name))
             member = load_member(folder, manifest, name)

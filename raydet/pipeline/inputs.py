@@ -92,11 +92,11 @@ def _fault(sample: Sample) -> str | None:
     if sample.path is None:
         return f"{sample.name}: has labels but no image file. Add the image, or set data.images."
     try:
-        size = read_image(sample.path).shape[1::-1]  # the header alone would not show that it is cut off
+        height, width, _ = read_image(sample.path).shape  # the header would not show that it is cut off
     except UserError as error:
         return str(error)
-    if sample.size and sample.size != size:
-        return f"{sample.path}: {size_mismatch(sample, size)}. Label the image as it is now."
+    if sample.size and sample.size != (width, height):
+        return f"{sample.path}: {size_mismatch(sample, (width, height))}. Label the image as it is now."
     return None
 
 

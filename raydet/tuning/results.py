@@ -118,7 +118,14 @@ def plot_history(path: Path, trials: Sequence[Outcome], objective: str) -> None:
                 axes.plot(*np.transpose(points), marker, color=colour, label=state)
         if scores := completed(trials):
             best = np.maximum.accumulate(list(scores.values()))
-            axes.step(list(scores), best, where="post", color=BLUE, linewidth=1, label="best so far")
+            axes.step(
+                [*scores, trials[-1].number],
+                [*best, best[-1]],
+                where="post",
+                color=BLUE,
+                linewidth=1,
+                label="best so far",
+            )
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         figure.legend(loc="outside upper center", ncols=4)
         _save(figure, path)
