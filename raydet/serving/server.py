@@ -102,8 +102,8 @@ def serve(
                 "Ray Serve is running here already. Stop it, or use `serve deploy` (docs/serving.md)."
             )
         stack.callback(_stop_serve)
+        logging.getLogger("ray.serve").addFilter(_is_error)  # Serve would reset a level
         ray.serve.start(http_options={"host": host, "port": port}, logging_config=QUIET)
-        logging.getLogger("ray.serve").setLevel(logging.ERROR)
         try:
             app = ingress.deployment.options(user_config=source).bind()
             handle = ray.serve.run(app, name=APP, logging_config=QUIET)
@@ -112,6 +112,10 @@ def serve(
                 raise UserError(cause) from None
             raise
         yield Server(f"http://{host}:{port}", bundle, handle, signature)
+
+
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
 
 
 def _stop_serve() -> None:
