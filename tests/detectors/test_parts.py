@@ -72,15 +72,21 @@ def test_mcm_loss_sees_the_labels_that_the_classifier_does(small_spec):
 
 
 def test_features_that_all_point_one_way_do_not_draw_the_classes_together(small_spec):
-    detector, images = small_spec("mcm-oriented-rcnn").architecture.build(), torch.rand(2, 3, 96, 96)
-    head = detector.network.roi_head
-    head.bbox_head.shared_fcs[1].bias.data += 10
-    for _ in range(30):
-        with torch.no_grad():
-            detector(images, TARGETS)
-        detector.after_step()
-    proxies = torch.nn.functional.normalize(head.metric.proxies, dim=2)
-    assert (proxies[1] @ proxies[2].T).max() < 0.9
+    def proxies(offset):
+        torch.manual_seed(0)
+        detector, images = small_spec("mcm-oriented-rcnn").architecture.build(), torch.rand(2, 3, 96, 96)
+        head = detector.network.roi_head
+        head.bbox_head.shared_fcs[1].bias.data += offset
+        for _ in range(30):
+            with torch.no_grad():
+                detector(images, TARGETS)
+            detector.after_step()
+        return torch.nn.functional.normalize(head.metric.proxies.detach(), dim=2)
+
+    near, far = proxies(10), proxies(40)
+    torch.testing.assert_close(near, far, atol=0.01, rtol=0)
+    # Untrained, some background looks like the object. Its other proxies must lie elsewhere.
+    assert (near[1] @ near[2].T).amax(dim=0).min() < 0.5
 
 
 @pytest.mark.parametrize("name", ["mcm-oriented-rcnn", "ldenet", "yolo26"])

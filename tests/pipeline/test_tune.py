@@ -106,7 +106,8 @@ def test_asha_remembers_earlier_trials_and_spares_the_first(number, score, decis
 
 
 def test_a_sweep_prunes_records_failures_and_writes_a_recipe(recipe, scenes, finished_run, tmp_path):
-    config = load_config(recipe, [f"{LR}=[0.003, 1.0e-9, 1.0e+30]", "tune.concurrent=2"])
+    # One at a time: ASHA spares a trial that reaches a rung before any other.
+    config = load_config(recipe, [f"{LR}=[0.003, 1.0e-9, 1.0e+30]", "tune.concurrent=1"])
     tuned = raydet.tune(config, scenes, tmp_path)
 
     rows = {float(row["members.yolo.train.lr"]): row for row in table(tmp_path / "trials.csv")}

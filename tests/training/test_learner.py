@@ -32,7 +32,7 @@ class Line(Detector):
     def dense_parts(self):
         return [self.layer]
 
-    initialise = predict = evidence = class_rows = None
+    initialise = predict = evidence = class_rows = graphs = None
 
 
 def learner(**settings):
