@@ -6,12 +6,13 @@ import re
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Self
 
 import ray
-from ray import serve
+from ray import cloudpickle, serve
 
 from raydet.boxes import Detections
 from raydet.cluster.resources import cluster_nodes, possible_nodes
@@ -26,6 +27,18 @@ from raydet.serving.telemetry import Telemetry
 
 QUIET = {"log_level": "ERROR", "enable_access_log": False}
 START_SECONDS = 900  # long enough for a cluster to add nodes
+
+# Serve marks a module, pickles it and unmarks it whenever it makes a config, without a lock. The ingress
+# calls it from several threads, and the second to unmark would fail. The mark is moot: every node has Ray.
+_unmark = cloudpickle.unregister_pickle_by_value
+
+
+def _unmark_if_marked(module: ModuleType) -> None:
+    with suppress(KeyError, ValueError):
+        _unmark(module)
+
+
+cloudpickle.unregister_pickle_by_value = _unmark_if_marked
 
 
 class Graph:

@@ -1,7 +1,10 @@
 import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
+from ray.serve.config import RequestRouterConfig
 
 import raydet
 from raydet.cluster.resources import Node
@@ -62,3 +65,13 @@ def test_no_more_is_let_in_than_the_slowest_member_can_answer_in_time(pace, imag
     links = {name: Link(name, None, 30, None) for name in ("slow", "quick")}
     links["slow"].pace = pace
     assert Graph.capacity(SimpleNamespace(members=links, settings=ServeConfig())) == images
+
+
+def test_serves_configs_can_be_made_in_several_threads_at_once():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert len(list(pool.map(lambda _: RequestRouterConfig(), range(200)))) == 200
+    finally:
+        sys.setswitchinterval(interval)
