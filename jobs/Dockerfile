@@ -5,6 +5,6 @@ RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf 
 WORKDIR /opt/raydet
 COPY pyproject.toml constraints.txt README.md ./
 COPY raydet raydet
-COPY configs configs
+COPY docs docs
 RUN pip install --no-cache-dir --constraint constraints.txt . \
  && pip install --no-cache-dir --constraint constraints.txt --force-reinstall --no-deps opencv-python-headless

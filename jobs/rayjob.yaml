@@ -4,7 +4,7 @@ kind: RayJob
 metadata:
   name: raydet-run
 spec:
-  entrypoint: raydet run /opt/raydet/configs/calibrated-ensemble.yaml --data s3://BUCKET/data --out s3://BUCKET/runs/a
+  entrypoint: raydet run calibrated-ensemble --data s3://BUCKET/data --out s3://BUCKET/runs/a
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"

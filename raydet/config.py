@@ -1,5 +1,6 @@
 """The typed recipe. docs/configs.md explains every key."""
 
+import logging
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -24,6 +25,8 @@ from pydantic import (
 from raydet.errors import UserError, describe
 from raydet.hints import CocoAngle, Format
 from raydet.safe_yaml import parse_yaml, read_yaml
+
+log = logging.getLogger(__name__)
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -254,8 +257,16 @@ class Config(Section):
 
 
 def load_config(path: Path | str, overrides: Iterable[str] = ()) -> Config:
-    """Read a recipe and those that it extends, then apply overrides such as `members.a.train.epochs=3`."""
-    return checked(overridden(_read(Path(path), ()), overrides), str(path))
+    """Read a recipe and those that it extends, then apply overrides such as `members.a.train.epochs=3`.
+
+    `path` is a YAML file, or the name of a shipped recipe, such as `smoke-cpu`.
+    """
+    return checked(overridden(_read(_find(str(path)), ()), overrides), str(path))
+
+
+def shipped_recipes() -> dict[str, Path]:
+    """The recipes that come with raydet, by name."""
+    return {file.stem: file for file in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
 
 
 def checked(tree: dict[str, Any], source: str) -> Config:
@@ -263,7 +274,7 @@ def checked(tree: dict[str, Any], source: str) -> Config:
         return Config.model_validate(tree)
     except ValidationError as error:
         raise UserError(
-            f"{source}: correct these settings (see docs/configs.md):\n{describe(error)}"
+            f"{source}: correct these settings (see `raydet docs configs`):\n{describe(error)}"
         ) from None
 
 
@@ -289,6 +300,21 @@ def changed(tree: dict[str, Any], settings: Settings) -> dict[str, Any]:
     return tree
 
 
+def _find(name: str, extended_by: Path | None = None) -> Path:
+    """The user's file NAME or NAME.yaml, or else the shipped recipe."""
+    folder, shipped = extended_by.parent if extended_by else Path(), shipped_recipes()
+    for own in (folder / name, folder / f"{name}.yaml"):
+        # A user's smoke-cpu.yaml may extend the shipped smoke-cpu.
+        if own.exists() and not own.is_dir() and not (own == extended_by and name in shipped):
+            return own
+    if (stem := name.removesuffix(".yaml")) not in shipped:
+        place = f"{extended_by}: extends {name}" if extended_by else name
+        raise UserError(f"{place}: no such recipe. Give a YAML file, or one of {', '.join(shipped)}.")
+    if stem != name:  # the user may have meant a file in another folder
+        log.info("%s is not a file, so the shipped recipe %s is used.", folder / name, stem)
+    return shipped[stem]
+
+
 def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in extended_by:
         raise UserError(f"{path}: this recipe extends itself. Remove one `extends`.")
@@ -296,7 +322,7 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     if not isinstance(tree, dict):
         raise UserError(f"{path}: not a recipe. It needs at least a `members` section.")
     base = tree.pop("extends", None)
-    return _merge(_read(path.parent / str(base), (*extended_by, path.resolve())) if base else {}, tree)
+    return _merge(_read(_find(str(base), path), (*extended_by, path.resolve())) if base else {}, tree)
 
 
 def _merge(base: dict[str, Any], changes: dict[str, Any], place: tuple[str, ...] = ()) -> dict[str, Any]:

@@ -3,10 +3,11 @@
 import logging
 import signal
 import sys
+from importlib.metadata import version
 
 import typer
 
-from raydet.cli import data, evaluate, fuse, infer, models, run
+from raydet.cli import data, evaluate, fuse, infer, models, run, shipped
 from raydet.errors import UserError
 
 app = typer.Typer(
@@ -22,9 +23,11 @@ app.command()(infer.predict)
 app.command()(infer.serve)
 app.command()(infer.export)
 app.command()(run.demo)
+app.command()(shipped.recipes)
 app.command()(models.models)
 app.command("import")(models.import_model)
 app.command("eval")(evaluate.evaluate)
+app.command()(shipped.docs)
 app.add_typer(fuse.app, name="fuse")
 app.add_typer(data.app, name="data")
 
@@ -43,6 +46,8 @@ def main() -> None:
     except ImportError as error:
         if "libGL" not in str(error):
             raise
-        fix = "pip install --force-reinstall --no-deps 'opencv-python-headless<5'"
+        # Dependencies bring in both builds of OpenCV, which share one folder: the last one installed wins.
+        headless = "opencv-python-headless"
+        fix = f"pip install --force-reinstall --no-deps {headless}=={version(headless)}"
         print(f"error: this OpenCV needs a desktop's libGL. Replace it: {fix}", file=sys.stderr)
         sys.exit(2)

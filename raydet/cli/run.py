@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from raydet.config import Config
     from raydet.pipeline.conclude import SplitScores
 
-Recipe = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML recipe.")]
+Recipe = Annotated[
+    str, typer.Argument(metavar="CONFIG", help="A YAML recipe, or a name from `raydet recipes`.")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as data.max_boxes=100."),
@@ -93,7 +95,7 @@ def demo(
     print(f"\nPOST /v1/detect with {result.image} found {seen}.")
 
 
-def _read(config: Path, overrides: list[str] | None, data: str, **options: str | None) -> "Config":
+def _read(config: str, overrides: list[str] | None, data: str, **options: str | None) -> "Config":
     """The checks that need not wait for torch and Ray to load."""
     from raydet.config import load_config
 

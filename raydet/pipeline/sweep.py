@@ -35,7 +35,7 @@ FIXED = (
 class Sweep:
     def __init__(self, config: Config, data: Location, store: Store) -> None:
         if config.tune is None:
-            raise UserError("The recipe has no `tune` section. Add one, as docs/tuning.md shows.")
+            raise UserError("The recipe has no `tune` section. Add one, as `raydet docs tuning` shows.")
         self.config, self.tune, self.store = config, config.tune, store
         keys = [*self.tune.space, *(key for row in self.tune.rows.values() for key in row)]
         for key in keys:

@@ -23,7 +23,7 @@ def settings_for(manifest: Manifest, overrides: Iterable[str]) -> ServeConfig:
             overridden({"serve": manifest.serve.model_dump()}, overrides)
         ).serve
     except ValidationError as error:
-        raise UserError(f"correct these settings (see docs/serving.md):\n{describe(error)}") from None
+        raise UserError(f"correct these settings (see `raydet docs serving`):\n{describe(error)}") from None
     if strangers := settings.members.keys() - manifest.members.keys() - manifest.serve.members.keys():
         raise UserError(
             f"serve.members.{min(strangers)}: the bundle's members are {', '.join(manifest.members)}."

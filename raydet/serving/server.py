@@ -99,7 +99,7 @@ def serve(
         stack.enter_context(connected())
         if ray.serve.status().proxies:  # its address would silently win over ours
             raise UserError(
-                "Ray Serve is running here already. Stop it, or use `serve deploy` (docs/serving.md)."
+                "Ray Serve is running here already. Stop it, or use `serve deploy` (`raydet docs serving`)."
             )
         stack.callback(_stop_serve)
         logging.getLogger("ray.serve").addFilter(_is_error)  # Serve would reset a level

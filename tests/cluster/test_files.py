@@ -37,7 +37,7 @@ def test_the_kubernetes_files_name_this_ray_and_real_settings():
     job, service = read("jobs/rayjob.yaml")["spec"], read("jobs/rayservice.yaml")["spec"]
     for cluster in (job["rayClusterSpec"], service["rayClusterConfig"]):
         assert (cluster["rayVersion"], cluster["authOptions"]) == (ray.__version__, {"mode": "token"})
-    assert load_config(ROOT / shlex.split(job["entrypoint"])[2].removeprefix("/opt/raydet/")).members
+    assert load_config(shlex.split(job["entrypoint"])[2]).members
     (app,) = ServeDeploySchema(**yaml.safe_load(service["serveConfigV2"])).applications
     assert Source(**app.deployments[0].user_config).can_grow
 
