@@ -1,6 +1,7 @@
 """The typed recipe. docs/configs.md explains every key."""
 
 import logging
+import os
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -305,7 +306,8 @@ def _find(name: str, extended_by: Path | None = None) -> Path:
     folder, shipped = extended_by.parent if extended_by else Path(), shipped_recipes()
     for own in (folder / name, folder / f"{name}.yaml"):
         # A user's smoke-cpu.yaml may extend the shipped smoke-cpu.
-        if own.exists() and not own.is_dir() and not (own == extended_by and name in shipped):
+        itself = own == extended_by and name in shipped
+        if os.path.exists(own) and not own.is_dir() and not itself:  # noqa: PTH110  Path's raises on a long name
             return own
     if (stem := name.removesuffix(".yaml")) not in shipped:
         place = f"{extended_by}: extends {name}" if extended_by else name

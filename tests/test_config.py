@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import raydet
-from raydet.config import load_config
+from raydet.config import load_config, shipped_recipes
 from raydet.errors import UserError
 
 MINIMAL = "members:\n  a:\n    model: yolov8\n"
@@ -81,11 +81,29 @@ def test_mistakes_are_named(tmp_path, text, overrides, message):
         load_config(write(tmp_path, text), overrides)
 
 
-PACKAGE = Path(raydet.__file__).parent
+def test_a_users_file_hides_a_shipped_recipe_but_a_folder_does_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ldenet").mkdir()
+    assert list(load_config("ldenet").members) == ["ldenet"]
+    write(tmp_path, MINIMAL, "ldenet.yaml")
+    assert list(load_config("ldenet").members) == ["a"]
+    assert list(load_config(write(tmp_path, "extends: ldenet\n")).members) == ["a"]
+    assert list(load_config("ablation-ldenet").members) == ["ldenet"]  # shipped ones extend each other
+
+
+@pytest.mark.parametrize("file", ["mine.yaml", "ldenet.yaml"])
+def test_a_recipe_extends_a_shipped_one_by_name(tmp_path, file):
+    assert list(load_config(write(tmp_path, "extends: ldenet\n" + MINIMAL, file)).members) == ["ldenet", "a"]
+
+
+@pytest.mark.parametrize("name", ["smoke", "elsewhere/smoke-cpu.yaml", ".", "", "x" * 300], ids=len)
+def test_an_unknown_recipe_lists_the_shipped_ones(name):
+    with pytest.raises(UserError, match=r"no such recipe.*smoke-cpu"):
+        load_config(name)
 
 
 @pytest.mark.parametrize(
-    "path", [PACKAGE / "demo.yaml", *sorted(PACKAGE.parent.glob("configs/*.yaml"))], ids=lambda p: p.name
+    "path", [Path(raydet.__file__).with_name("demo.yaml"), *shipped_recipes().values()], ids=lambda p: p.name
 )
 def test_shipped_recipes_name_real_models(path):
     from raydet.detectors.models import find_model
