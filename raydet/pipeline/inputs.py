@@ -3,7 +3,7 @@
 import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from raydet.config import DataConfig
 from raydet.data.check import size_mismatch
 from raydet.data.dataset import SPLITS, Dataset, Sample
 from raydet.data.faults import Faults
-from raydet.data.images import image_size, image_span, read_image
+from raydet.data.images import image_span, read_image
 from raydet.data.labels import read_dataset
 from raydet.data.levels import Span
 from raydet.data.splits import carve
@@ -20,6 +20,14 @@ from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.hints import Hints
 from raydet.storage import Location, fetch, is_remote, list_remote
+
+
+@dataclass(frozen=True)
+class _Image:
+    path: Path
+    size: tuple[int, int]
+    span: Span | None
+    sha256: str
 
 
 class Inputs:
@@ -49,19 +57,27 @@ class Inputs:
         return self.mirrors[folder] / file
 
     @cached_property
+    def _images(self) -> dict[str, _Image]:
+        """Each image that is used, by name. One pass, since a large set does not stay in the disk cache."""
+        used = [sample for sample in self.labels.samples if sample.split]
+        with ThreadPoolExecutor() as pool:
+            found = dict(zip((sample.name for sample in used), pool.map(_inspect, used), strict=True))
+        with Faults(self.path) as faults:
+            faults.found += (fault for fault in found.values() if isinstance(fault, str))
+        return {name: image for name, image in found.items() if isinstance(image, _Image)}
+
+    @cached_property
     def dataset(self) -> Dataset:
         """The labels, with the size of every image that is used."""
         samples = (
-            replace(sample, size=image_size(sample.path))
-            if sample.split and sample.path and not sample.size
-            else sample
+            replace(sample, size=self._images[sample.name].size) if sample.split else sample
             for sample in self.labels.samples
         )
         return replace(self.labels, samples=tuple(samples))
 
     @cached_property
     def spans(self) -> dict[Path, Span | None]:
-        return {one.path: image_span(one.path) for one in self.labels.samples if one.split and one.path}
+        return {image.path: image.span for image in self._images.values()}
 
     @cached_property
     def contents(self) -> dict[str, str]:
@@ -73,22 +89,24 @@ class Inputs:
                     f"{self.path}: training needs a {name} split with at least one object. Add such images "
                     "to it, or give the data without splits, and raydet carves them out."
                 )
-        used = [sample for samples in splits.values() for sample in samples]
-        with ThreadPoolExecutor() as pool:
-            with Faults(self.path) as faults:
-                faults.found += filter(None, pool.map(_fault, used))
-            return {
-                name: digest([self.labels.classes, list(pool.map(_contents, samples))])
-                for name, samples in splits.items()
-                if samples
-            }
+        return {
+            name: digest([self.labels.classes, list(map(self._content, samples))])
+            for name, samples in splits.items()
+            if samples
+        }
+
+    def _content(self, sample: Sample) -> list[Any]:
+        objects = sample.objects
+        labels = objects.boxes.round(6).tolist(), objects.labels.tolist(), objects.difficult.tolist()
+        return [sample.name, self._images[sample.name].sha256, labels]
 
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _fault(sample: Sample) -> str | None:
+def _inspect(sample: Sample) -> _Image | str:
+    """What a run needs to know of an image, or else its fault."""
     if sample.path is None:
         return f"{sample.name}: has labels but no image file. Add the image, or set data.images."
     try:
@@ -97,11 +115,4 @@ def _fault(sample: Sample) -> str | None:
         return str(error)
     if sample.size and sample.size != (width, height):
         return f"{sample.path}: {size_mismatch(sample, (width, height))}. Label the image as it is now."
-    return None
-
-
-def _contents(sample: Sample) -> list[Any]:
-    assert sample.path
-    objects = sample.objects
-    labels = objects.boxes.round(6).tolist(), objects.labels.tolist(), objects.difficult.tolist()
-    return [sample.name, sha256(sample.path), labels]
+    return _Image(sample.path, (width, height), image_span(sample.path), sha256(sample.path))
