@@ -1,5 +1,6 @@
 """A sweep's tables and plots."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -100,12 +101,12 @@ def importances(trials: Sequence[FrozenTrial]) -> dict[str, float]:
             ranked.add_trial(
                 optuna.create_trial(params=trial.params, distributions=trial.distributions, value=value)
             )
-    if len(ranked.trials) < 3:
-        return {}
+    values = sorted((trial.value or 0 for trial in ranked.trials), reverse=True)
     # Its default is the best tenth of the trials, which in a small sweep is too few to tell anything from.
-    evaluator = optuna.importance.PedAnovaImportanceEvaluator(
-        target_quantile=max(0.1, 2.5 / len(ranked.trials))
-    )
+    best = max(3, math.ceil(len(values) / 10))
+    if len(values) <= best or values[best - 1] == values[-1]:  # no trial is worse than the best ones
+        return {}
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=(best - 0.5) / len(values))
     return optuna.importance.get_param_importances(ranked, evaluator=evaluator)
 
 
@@ -134,7 +135,9 @@ def plot_history(path: Path, trials: Sequence[Outcome], objective: str) -> None:
 def plot_importance(path: Path, shares: dict[str, float]) -> None:
     with style():
         figure = Figure(figsize=(6, 1.2 + 0.35 * len(shares)), layout="constrained")
-        axes = figure.add_subplot(xlim=(0, 1), xlabel="Importance" if shares else "Too few trials to tell")
+        axes = figure.add_subplot(
+            xlim=(0, 1), xlabel="Importance" if shares else "Too few different scores to tell"
+        )
         axes.barh([short(key) for key in reversed(shares)], list(reversed(shares.values())), color=BLUE)
         _save(figure, path)
 
