@@ -72,13 +72,15 @@ def print_table(
     from rich.console import Console
     from rich.table import Table
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     table.add_column(columns[0], overflow="fold")
     for column in columns[1:]:
         table.add_column(column, justify="right", no_wrap=True)
     for name, values in rows.items():
         table.add_row(name, *map(_cell, values))
     console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:  # a log or a pipe has no width to keep to
+        console.width = 1000
     console.print(title, style="bold", soft_wrap=True)
     console.print(table)
     console.print(caption, style="dim", soft_wrap=True)
