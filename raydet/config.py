@@ -274,8 +274,11 @@ def checked(tree: dict[str, Any], source: str) -> Config:
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
+        hint = ""
+        if strays := tree.keys() & MemberConfig.model_fields.keys():
+            hint = f"\nEach member has its own: write members.NAME.{min(strays)}."
         raise UserError(
-            f"{source}: correct these settings (see `raydet docs configs`):\n{describe(error)}"
+            f"{source}: correct these settings (see `raydet docs configs`):\n{describe(error)}{hint}"
         ) from None
 
 

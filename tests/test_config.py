@@ -52,6 +52,7 @@ def test_recipes_saved_on_windows(tmp_path, encoding):
     ("text", "overrides", "message"),
     [
         (MINIMAL, ["members.a.train.epoch=3"], "members.a.train.epoch: unknown key"),
+        (MINIMAL, ["train.epochs=3"], "write members.NAME.train"),
         (MINIMAL, ["members.a.train.epoch="], "has no value"),
         (MINIMAL + "ensamble: {}\n", [], "ensamble: unknown key"),
         (MINIMAL, ["members.a.train.epochs=0"], "greater than 0"),
