@@ -112,7 +112,7 @@ class Sidecars:
     def listed(self, path: Path) -> list[tuple[int, str, Image]]:
         """The images that a list names, one a line."""
         keys, images, found = ImageIndex(self._labelled), ImageIndex(self.reading.images), []
-        for line, text in lines(path):
+        for line, text in lines(path, named=True):
             entry = re.sub(r"\s+\S+\.xml$", "", text)  # PaddleDetection adds the label file
             with self.reading.at(path, line, repr(entry)):
                 name = images.find(entry) if stem(entry) != entry else None

@@ -11,8 +11,7 @@ from raydet.boxes import from_polygon
 from raydet.data.collector import Collector, box_between
 from raydet.data.dataset import Predictions
 from raydet.data.faults import Faults, listing, number
-from raydet.data.formats.lines import lines, text_files
-from raydet.data.formats.voc import CORNERS
+from raydet.data.formats.lines import CORNERS, lines, text_files
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ def read_predictions(path: Path) -> Predictions:
             faults.add(path, None, "holds results for both rotated and upright boxes. Keep one kind in it.")
         for file, match in named.items():
             columns = ["score", *(CORNERS if match["rotated"] else SIDES)]
-            for line, text in lines(file):
+            for line, text in lines(file, named=True):
                 try:
                     image, *cells = text.rsplit(maxsplit=len(columns))  # the image's name may hold spaces
                     if len(cells) != len(columns):

@@ -7,8 +7,7 @@ from raydet.boxes import corners
 from raydet.data.dataset import Dataset
 from raydet.data.faults import number
 from raydet.data.formats.folders import laid_out, write_file
-from raydet.data.formats.lines import lines
-from raydet.data.formats.voc import CORNERS
+from raydet.data.formats.lines import CORNERS, lines
 from raydet.data.reading import Reading, polygon_box
 from raydet.data.sidecars import Sidecars
 

@@ -316,6 +316,12 @@ def test_darknet_lists_and_folders_of_any_name(tmp_path):
     assert layout(tmp_path) == [("img/1.jpg", "train", 1), ("img/2.jpg", "test", 0)]
 
 
+def test_a_listed_name_may_start_with_a_hash(tmp_path):
+    contents = {"labels/#1 bay.txt": "#checked\n" + ROW, "images/#1 bay.jpg": None}
+    folder(tmp_path, contents | {"val.txt": "# held out\n#\n#1 bay.jpg\n"})
+    assert layout(tmp_path) == [("#1 bay.jpg", "val", 1)]
+
+
 def test_images_elsewhere_or_nowhere(tmp_path):
     folder(tmp_path, {"one/a.txt": ROW, "one/classes.txt": "a", "two/a.jpg": None})
     assert layout(tmp_path / "one", images=tmp_path / "two") == [("a.jpg", None, 1)]
