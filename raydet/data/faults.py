@@ -10,7 +10,7 @@ from typing import Self
 from raydet.errors import UserError
 
 MOST_FAULTS = 50
-FLAGS = {"": False, "0": False, "0.0": False, "false": False, "no": False, "true": True, "yes": True}
+FLAGS = {"": False, "unspecified": False, "false": False, "no": False, "true": True, "yes": True}
 
 
 class LimitError(ValueError):

@@ -1,5 +1,7 @@
 """Pascal VOC and roLabelImg: an XML file per image."""
 
+import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
@@ -9,8 +11,6 @@ from raydet.data.faults import flag, number
 from raydet.data.reading import Reading, image_size, polygon_box
 from raydet.data.sidecars import Sidecars
 from raydet.data.xml import line_of, read_xml, text_of
-
-CORNERS = [f"{axis}{corner}" for corner in "1234" for axis in "xy"]
 
 
 def read_labels(reading: Reading) -> None:
@@ -40,16 +40,20 @@ def _read_document(file: Path, key: str, sidecars: Sidecars, reading: Reading) -
 def _box(element: Element) -> Sequence[float]:
     """An object's own box, never that of a nested <part>. A rotated one wins over its upright hull."""
 
-    def numbers(first: str, *others: str) -> list[float]:
-        boxes = (box for box in element if box.tag != "part" and box.find(first) is not None)
-        return next(
-            ([number(text_of(box, tag), f"<{tag}>") for tag in (first, *others)] for box in boxes), []
-        )
+    def holding(tag: str) -> Element | None:
+        return next((box for box in element if box.tag != "part" and box.find(tag) is not None), None)
 
-    if rotated := numbers("cx", "cy", "w", "h", "angle"):
-        return rotated
-    if points := numbers(*CORNERS):
-        return polygon_box(points)
-    if sides := numbers("xmin", "ymin", "xmax", "ymax"):
-        return box_between(*sides)
+    def numbers(box: Element, *tags: str) -> list[float]:
+        return [number(text_of(box, tag), f"<{tag}>") for tag in tags]
+
+    if (box := holding("cx")) is not None:
+        return numbers(box, "cx", "cy", "w", "h", "angle")
+    if (box := holding("x1")) is not None:  # a ship's four corners, or an outline of any length
+        count = sum(bool(re.fullmatch(r"x[1-9]\d*", child.tag)) for child in box)
+        count = count if box.tag == "polygon" else max(count, 4)
+        return polygon_box(numbers(box, *(f"{axis}{i + 1}" for i in range(count) for axis in "xy")))
+    if (box := holding("xmin")) is not None:
+        degrees = text_of(element, "attributes/attribute[name='rotation']/value")  # CVAT's
+        upright = box_between(*numbers(box, "xmin", "ymin", "xmax", "ymax"))
+        return *upright[:4], math.radians(number(degrees or "0", "rotation"))
     raise ValueError("the object has no box. Give it a <bndbox> from <xmin>, or a <robndbox> from <cx>.")

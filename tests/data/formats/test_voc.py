@@ -41,6 +41,38 @@ def test_each_kind_of_box(tmp_path):
     assert sample.objects.difficult.tolist() == [True, False, False]
 
 
+def only_box(root, content):
+    [[box]] = [one.boxes for one in read_dataset(folder(root, {"a.xml": document(("car", content))})).truth]
+    return box
+
+
+@pytest.mark.parametrize(
+    "points",
+    [
+        [(10, 20), (20, 20), (30, 20), (40, 20), (50, 20), (50, 30), (10, 30)],
+        [(10, 20), (50, 20), (25, 30)],
+    ],
+)
+def test_every_point_of_an_outline_counts(tmp_path, points):
+    outline = "".join(f"<x{i}>{x}</x{i}><y{i}>{y}</y{i}>" for i, (x, y) in enumerate(points, 1))
+    box = only_box(tmp_path, f"{UPRIGHT}<polygon>{outline}</polygon>")
+    assert box == pytest.approx([30, 25, 40, 10, 0], abs=1e-4)
+
+
+def test_cvat_gives_the_rotation_as_an_attribute(tmp_path):
+    attributes = "".join(
+        f"<attribute><name>{name}</name><value>{value}</value></attribute>"
+        for name, value in [("track_id", 7), ("rotation", 30.0)]
+    )
+    box = only_box(tmp_path, f"{UPRIGHT}<attributes>{attributes}</attributes>")
+    assert box == pytest.approx([30.5, 25, 40, 10, np.pi / 6])
+
+
+def test_an_unspecified_difficulty_is_none(tmp_path):
+    xml = document(("car", f"{UPRIGHT}<difficult>Unspecified</difficult>"))
+    assert read_dataset(folder(tmp_path, {"a.xml": xml})).truth[0].difficult.tolist() == [False]
+
+
 @pytest.mark.parametrize("given", ["", "Annotations"])
 def test_images_and_splits(tmp_path, given):
     files = {
