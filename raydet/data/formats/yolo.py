@@ -11,16 +11,14 @@ from raydet.boxes import corners, to_xyxy
 from raydet.data.class_names import read_names
 from raydet.data.collector import Image
 from raydet.data.dataset import Dataset
-from raydet.data.faults import number
 from raydet.data.formats.folders import laid_out, write_file
 from raydet.data.formats.lines import lines
+from raydet.data.formats.yolo_line import named_box
 from raydet.data.formats.yolo_settings import Settings, find_settings
 from raydet.data.images import image_size
 from raydet.data.names import find_file
-from raydet.data.reading import Reading, polygon_box
+from raydet.data.reading import Reading
 from raydet.data.sidecars import NAME_FILES, Sidecars
-
-MOST = 2  # of the image's size: a box may stick out, but pixels are far beyond this
 
 
 def read_labels(reading: Reading) -> None:
@@ -74,15 +72,8 @@ def _object(cells: list[str], names: Mapping[int, str] | None, image: Image) -> 
         raise ValueError(
             f"{len(cells)} values. Write class cx cy w h, or the class and its corners' x and y."
         )
-    label, *values = (number(cell, f"value {i}") for i, cell in enumerate(cells, 1))
-    if not label.is_integer() or label < 0 or (names is not None and int(label) not in names):
-        known = f" among the {len(names)} names" if names is not None else " a class number"
-        raise ValueError(f"class {cells[0]} is not{known}. Correct the line, or the list of names.")
-    if (largest := max(values, key=abs)) > MOST or largest < -MOST:
-        raise ValueError(f"{largest:g} is not a fraction of the image. Divide by its width and height.")
-    points = np.reshape(values, (-1, 2)) * np.array(image.size)
-    box = [*points.ravel().tolist(), 0] if len(points) == 2 else polygon_box(points)
-    return str(int(label)) if names is None else names[int(label)], box
+    assert image.size
+    return named_box(cells, names, image.size)
 
 
 def _assign(settings: Settings, sidecars: Sidecars) -> None:

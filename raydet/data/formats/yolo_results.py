@@ -4,19 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from raydet.boxes import from_polygon
 from raydet.data.collector import Collector
 from raydet.data.dataset import Predictions
 from raydet.data.faults import Faults, number
 from raydet.data.formats.lines import lines, text_files
+from raydet.data.formats.yolo_line import named_box
 from raydet.data.legend import Legend
 from raydet.data.names import find_file, subfolders
 from raydet.errors import UserError
 
 NAME_FILES = ("classes.txt", "data.yaml")
-MOST = 2  # of the image's size: a box may stick out, but pixels are far beyond this
 
 
 def read_predictions(path: Path, legend: Legend) -> Predictions:
@@ -57,13 +54,4 @@ def _detection(
         raise ValueError(
             f"{len(cells)} values. Write class cx cy w h score, or class, corners and score (save_conf=True)."
         )
-    label, *values, score = (number(cell, f"value {i}") for i, cell in enumerate(cells, 1))
-    if not label.is_integer() or int(label) not in classes:
-        raise ValueError(
-            f"class {cells[0]} is not among the {len(classes)} names. Give this detector's list."
-        )
-    if max(values) > MOST:
-        raise ValueError(f"{max(values):g} is not a fraction of the image. Divide by its width and height.")
-    points = np.reshape(values, (-1, 2)) * size
-    box = [*points.ravel(), 0] if len(points) == 2 else from_polygon(points).tolist()
-    return classes[int(label)], box, score
+    return *named_box(cells[:-1], classes, size), number(cells[-1], "the score")
