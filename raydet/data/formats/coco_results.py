@@ -21,7 +21,7 @@ NEEDS_IDS = "Give --names with the COCO annotation file that the results were ma
 class Result(BaseModel):
     image_id: int | str
     category_id: int
-    bbox: Annotated[list[FiniteFloat], Field(min_length=4, max_length=5)]
+    bbox: Annotated[list[FiniteFloat], Field(min_length=4, max_length=5)] | None = None
     score: FiniteFloat
     # Some tools add these.
     file_name: str | None = None
@@ -62,8 +62,10 @@ def _names(result: Result, legend: Legend, path: Path) -> tuple[str, str]:
 
 
 def _box(result: Result, legend: Legend, path: Path) -> Sequence[float]:
-    if result.poly:
+    if result.poly:  # Ultralytics' rotated results have no `bbox`
         return from_polygon(result.poly).tolist()
+    if not result.bbox:
+        raise ValueError("it has no box. Give `bbox` as left, top, width and height.")
     x, y, w, h, *angle = result.bbox
     if not angle:
         return x + w / 2, y + h / 2, w, h, 0

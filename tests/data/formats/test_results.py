@@ -76,6 +76,17 @@ def test_every_format_gives_the_same_box(read, files, options, box):
     assert found.boxes[0] == pytest.approx(box, abs=1e-4)
 
 
+def test_an_image_name_may_start_with_a_hash(read):
+    predictions = read({"Task2_car.txt": "# image score box\n#1 bay 0.5 30 30 70 50"})
+    assert {name: found.boxes.tolist() for name, found in predictions.images.items()} == {"#1 bay": [UPRIGHT]}
+
+
+def test_ultralytics_rotated_results_have_no_bbox(read):
+    result = {"image_id": 7, "category_id": 3, "score": 0.5, "rbox": TILTED, "poly": CORNERS.ravel().tolist()}
+    predictions = read({"r.json": json.dumps([result])}, "r.json", "ids.json")
+    assert predictions.images["a.1.jpg"].boxes[0] == pytest.approx(TILTED, abs=1e-4)
+
+
 def test_yolo_sizes_come_from_the_images(read, tmp_path):
     Image.new("RGB", (200, 100)).save(tmp_path / "b.png")
     found = read({"b.txt": "0 .25 .4 .2 .2 .5", "classes.txt": "car"}, samples=sized_samples(tmp_path))
@@ -92,6 +103,7 @@ def test_yolo_sizes_come_from_the_images(read, tmp_path):
         ({"a.1.txt": "0 .2 .2 .2 .2", "classes.txt": "car"}, {}, "line 1: 5 values"),
         ({"a.1.txt": "1 .2 .2 .2 .2 .5", "classes.txt": "car"}, {}, "class 1 is not among the 1 names"),
         ({"a.1.txt": "0 50 40 40 20 .5", "classes.txt": "car"}, {}, "50 is not a fraction"),
+        ({"a.1.txt": "0 -50 .2 .2 .2 .5", "classes.txt": "car"}, {}, "-50 is not a fraction"),
         ({"b.txt": "0 .2 .2 .2 .2 .5", "classes.txt": "car"}, {}, "no image 'b'"),
         ({"b.txt": "0 .2 .2 .2 .2 .5", "classes.txt": "car"}, {"samples": ()}, "--images"),
         ({"a.1.txt": "0 .2 .2 .2 .2 .5", "data.yaml": "nc: 1"}, {}, "holds no class names"),
@@ -100,6 +112,7 @@ def test_yolo_sizes_come_from_the_images(read, tmp_path):
         ({}, {"source": "ids.json"}, "not COCO results"),
         ({"r.json": coco()}, {"source": "r.json"}, "Give --names"),
         ({"r.json": coco(score=None)}, {"source": "r.json"}, "result 1:\n  score"),
+        ({"r.json": coco(bbox=None)}, {"source": "r.json", "names": "ids.json"}, "result 1: it has no box"),
         ({"r.json": coco(image_id=8)}, {"source": "r.json", "names": "ids.json"}, "no image_id 8"),
         ({"r.json": coco(category_id=0)}, {"source": "r.json", "names": "ids.json"}, "no category_id 0"),
         ({"r.json": coco(bbox=TILTED)}, {"source": "r.json", "names": "ids.json"}, "--coco-angle"),
