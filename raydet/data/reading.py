@@ -70,7 +70,7 @@ def polygon_box(points: ArrayLike) -> Sequence[float]:
     return from_polygon(values).tolist()
 
 
-def image_size(width: float | None, height: float | None) -> tuple[int, int] | None:
+def stated_size(width: float | None, height: float | None) -> tuple[int, int] | None:
     """Tools write an unknown size as 0."""
     _check_range([width or 0, height or 0])
     size = round(width or 0), round(height or 0)

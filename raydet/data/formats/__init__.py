@@ -1,1 +1,1 @@
-"""One module per file format. A label reader returns a `Dataset`, a prediction reader `Predictions`."""
+"""One module per file format. A label reader fills a `Reading`; a prediction reader returns `Predictions`."""

@@ -16,7 +16,7 @@ from raydet.data.documents import Finder
 from raydet.data.faults import number
 from raydet.data.formats.folders import laid_out
 from raydet.data.json import Entry, read_json
-from raydet.data.reading import Reading, image_size, polygon_box
+from raydet.data.reading import Reading, polygon_box, stated_size
 from raydet.files import write_text
 from raydet.hints import CocoAngle
 
@@ -78,7 +78,7 @@ def read_labels(file: Path, reading: Reading, _: Finder) -> None:
                 raise ValueError(f"the id {picture.id} is taken. Give each image its own.")
             images[picture.id] = image = Image()
             reading.put(picture.file_name, image)
-            image.size = image_size(picture.width, picture.height)
+            image.size = stated_size(picture.width, picture.height)
             image.split = SPLIT_NAMES.get((picture.split or "").lower())
     for place, entry in enumerate(document.annotations, 1):
         with reading.at(file, item=f"annotation {place}"):

@@ -12,7 +12,7 @@ from raydet.data.dataset import SPLIT_NAMES, Dataset, Predictions
 from raydet.data.documents import Finder
 from raydet.data.faults import Faults, flag
 from raydet.data.names import stem
-from raydet.data.reading import Reading, image_size
+from raydet.data.reading import Reading, stated_size
 from raydet.data.table import Row, Table, as_text, write_table
 
 ROTATED = ("cx", "cy", "w", "h", "angle_deg")
@@ -101,7 +101,7 @@ def _describe(table: Table, row: Row, image: Image) -> None:
             raise ValueError(f"split is {split!r}. Write train, val or test.")
         image.assign(SPLIT_NAMES[split.lower()])
     if row.get("width") or row.get("height"):
-        if not (size := image_size(table.number(row, "width"), table.number(row, "height"))):
+        if not (size := stated_size(table.number(row, "width"), table.number(row, "height"))):
             return
         if image.size not in (None, size):
             raise ValueError(f"the image's size is {size} here and {image.size} above. Give it one size.")

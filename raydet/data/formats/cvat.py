@@ -10,7 +10,7 @@ from raydet.data.collector import Image, box_between
 from raydet.data.documents import Finder
 from raydet.data.faults import flag, number
 from raydet.data.names import frame_name
-from raydet.data.reading import Reading, image_size, polygon_box
+from raydet.data.reading import Reading, polygon_box, stated_size
 from raydet.data.tree import split_of
 from raydet.data.xml import line_of, read_xml, text_of
 
@@ -30,7 +30,7 @@ def read_labels(file: Path, reading: Reading, _: Finder) -> None:
             subset = element.get("subset", "")
             image = Image(split=split_of([subset]))
             reading.put(f"{subset}/{name}" if by_subset and subset else name, image)
-            image.size = image_size(*(number(element.get(side, "0"), side) for side in ("width", "height")))
+            image.size = stated_size(*(number(element.get(side, "0"), side) for side in ("width", "height")))
             for shape in element:
                 _read_shape(file, shape, shape.get("label", ""), image, reading)
     if root.find("track") is not None:
@@ -46,7 +46,7 @@ def _read_tracks(file: Path, root: Element, reading: Reading) -> None:
         image = reading.image(f"{subset}/{frame_name(index)}" if tasks and subset else frame_name(index))
         size = (root if task is None or task.find("original_size") is None else task).find(".//original_size")
         if size is not None:
-            image.size = image_size(*(number(text_of(size, side), side) for side in ("width", "height")))
+            image.size = stated_size(*(number(text_of(size, side), side) for side in ("width", "height")))
         image.split = split_of([subset]) if tasks else None
         return image
 

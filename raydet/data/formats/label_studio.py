@@ -17,7 +17,7 @@ from raydet.data.dataset import SPLIT_NAMES, Dataset, Sample
 from raydet.data.documents import Finder
 from raydet.data.json import Entry, read_json
 from raydet.data.names import stem
-from raydet.data.reading import Reading, image_size, polygon_box
+from raydet.data.reading import Reading, polygon_box, stated_size
 from raydet.files import write_text
 
 LOCAL_FILES = "/data/local-files/?d="
@@ -106,7 +106,7 @@ def _read(annotation: Annotation, image: Image, reading: Reading) -> None:
     separate = {one.id: one.value.get("labels") for one in annotation.result if one.type == "labels"}
     for result in annotation.result:
         kind = result.type.removesuffix("labels")
-        image.size = image_size(result.original_width, result.original_height) or image.size
+        image.size = stated_size(result.original_width, result.original_height) or image.size
         names = result.value.get(result.type) or separate.get(result.id)
         if kind not in SHAPES:
             reading.skipped.update([] if result.type == "labels" else [result.type])

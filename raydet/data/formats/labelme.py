@@ -8,7 +8,7 @@ from pydantic import Field
 
 from raydet.data.collector import box_between
 from raydet.data.json import Entry, read_json
-from raydet.data.reading import Reading, image_size, polygon_box
+from raydet.data.reading import Reading, polygon_box, stated_size
 from raydet.data.sidecars import Sidecars
 
 POLYGONS = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")  # their points are turned already
@@ -35,7 +35,7 @@ def read_labels(reading: Reading) -> None:
         with reading.at(file):
             document = Document.model_validate(read_json(file))
             image = sidecars.image(key, document.image or "")
-            image.size = image_size(document.width, document.height)
+            image.size = stated_size(document.width, document.height)
             shapes: dict[object, tuple[int, Shape]] = {}
             for place, entry in enumerate(document.shapes, 1):
                 with reading.at(file, item=f"shape {place}"):

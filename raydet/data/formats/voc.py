@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from raydet.data.collector import box_between
 from raydet.data.faults import flag, number
-from raydet.data.reading import Reading, image_size, polygon_box
+from raydet.data.reading import Reading, polygon_box, stated_size
 from raydet.data.sidecars import Sidecars
 from raydet.data.xml import line_of, read_xml, text_of
 
@@ -28,7 +28,7 @@ def _read_document(file: Path, key: str, sidecars: Sidecars, reading: Reading) -
     if root.tag != "annotation":
         raise ValueError(f"the root element is <{root.tag}>, not VOC's <annotation>. Move the file away.")
     image = sidecars.image(key, text_of(root, "filename"))
-    image.size = image_size(
+    image.size = stated_size(
         *(number(text_of(root, f"size/{side}") or "0", side) for side in ("width", "height"))
     )
     for element in root.iter("object"):
