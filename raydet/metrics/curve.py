@@ -20,9 +20,8 @@ class Curve:
     @classmethod
     def of(cls, matches: Matches, objects: int, iou: float) -> Self:
         true, counted = matches.outcomes(iou)
-        order = np.argsort(
-            -matches.scores[counted], kind="stable"
-        )  # sorted already, unless classes are pooled
+        # Sorted already, unless classes are pooled.
+        order = np.argsort(-matches.scores[counted], kind="stable")
         scores, hits = matches.scores[counted][order], np.cumsum(true[counted][order])
         ends = np.flatnonzero(np.diff(scores, append=-np.inf))
         return cls(scores[ends], hits[ends] / (ends + 1), hits[ends] / max(objects, 1))

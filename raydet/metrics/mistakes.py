@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from raydet.boxes import Detections, Ints, iou
-from raydet.metrics.matching import ROUNDING, match_stacks
+from raydet.metrics.matching import ROUNDING, match_stacks, object_counts
 from raydet.metrics.stack import Stack
 
 
@@ -37,5 +37,4 @@ def confusion(truth: Sequence[Detections], kept: Sequence[Detections], classes: 
             else:
                 counts[classes, label] += 1
         np.add.at(counts, (lost.labels, taken_as), 1)
-    wanted = np.bincount(objects.labels[~objects.difficult], minlength=classes + 1)
-    return counts + np.diag(wanted - np.bincount(missed.boxes.labels, minlength=classes + 1))
+    return counts + np.diag(object_counts(objects, classes + 1) - object_counts(missed.boxes, classes + 1))
