@@ -34,10 +34,9 @@ def fit_fusion(
     """
     fitter = Fitter(dataset, found, config.weights)
     _check(fitter, config)
-    search = Search(fitter, config, latency_ms)
-    recipe, selection = search.run()
+    recipe, selection = Search(fitter, config, latency_ms).run()
     fusion = fitter.fit(recipe).model_copy(update={"selection": selection})
-    return _finish(fitter, fusion, search.held_out[recipe], config)
+    return _finish(fitter, fusion, fitter.held_out(recipe), config)
 
 
 def fit_fallbacks(dataset: Dataset, found: Found, fusion: Fusion, config: EnsembleConfig) -> list[Fusion]:

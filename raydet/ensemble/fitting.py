@@ -62,17 +62,22 @@ class Fitter:
         found = self.found if fold is None else self._part(fusion.recipe, self.blocks.folds == fold)
         return fusion.method(fusion.pool(found))
 
-    def held_out(self, recipe: Recipe) -> Stack:
+    def by_fold(self, recipe: Recipe) -> Stack:
         """Each image's boxes from a fit that did not see its fold.
 
-        A member alone has no ranking to learn, and calibrators that differ by fold would only disturb it.
+        The fits of unlike folds differ in scale, so ranking all their boxes together understates AP.
         """
-        if recipe.method == "alone" or len(self.folds) == 1:
+        if len(self.folds) == 1:
             return self.merged(self.fit(recipe))
         return Stack.join([self.merged(self.fit(recipe, fold), fold) for fold in self.folds])
 
-    def trial(self, recipe: Recipe, found: Stack) -> Trial:
-        areas = self.areas(found, IOUS)
+    def held_out(self, recipe: Recipe) -> Stack:
+        """The boxes to report. A member alone has no ranking to learn, so it needs no folds."""
+        return self.merged(self.fit(recipe)) if recipe.method == "alone" else self.by_fold(recipe)
+
+    def trial(self, recipe: Recipe) -> Trial:
+        """By fold even for a member alone, which would otherwise beat fusions that are better."""
+        areas = self.areas(self.by_fold(recipe), IOUS)
         return Trial(recipe=recipe, map50=areas[:, 0].mean(), map50_95=areas.mean())
 
     def areas(self, found: Stack, ious: Sequence[float]) -> Floats:

@@ -12,7 +12,6 @@ from raydet.ensemble.fitting import Fitter
 from raydet.ensemble.recipe import Recipe, Selection, Trial
 from raydet.errors import UserError
 from raydet.metrics.matching import match_stacks
-from raydet.metrics.stack import Stack
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +38,6 @@ class Search:
         self.fitter, self.config, self.latency_ms = fitter, config, latency_ms
         self.left_out: dict[str, str] = {}
         self.trials: dict[Recipe, Trial] = {}
-        self.held_out: dict[Recipe, Stack] = {}
         self.ap50 = {name: fitter.areas(boxes, [0.5])[:, 0] for name, boxes in fitter.found.items()}
 
     def run(self) -> tuple[Recipe, Selection]:
@@ -58,8 +56,8 @@ class Search:
             best = self._best(
                 [alone if config.calibrator == "auto" else alone.but(calibrator=config.calibrator), best]
             )
-        elif (fused := self.trials[best].map50) < (own := self.ap50[alone.members[0]].mean()) - 1e-3:
-            message = "On val this fusion's mAP50 is %.4f, but %s alone has %.4f. Try the method auto."
+        elif (fused := self.trials[best].map50) < (own := self.fitter.trial(alone).map50) - 1e-3:
+            message = "Cross-validated, this fusion's mAP50 is %.4f, but %s alone has %.4f. Try method auto."
             log.warning(message, fused, alone.members[0], own)
         for name in members:
             if name not in best.members:
@@ -75,8 +73,7 @@ class Search:
         recipes = list(recipes)
         for recipe in recipes:
             if recipe not in self.trials:
-                self.held_out[recipe] = self.fitter.held_out(recipe)
-                self.trials[recipe] = self.fitter.trial(recipe, self.held_out[recipe])
+                self.trials[recipe] = self.fitter.trial(recipe)
         return max(recipes, key=lambda recipe: round(self.trials[recipe].merit, 9))
 
     def _improved(self, best: Recipe, others: Iterable[Recipe]) -> Recipe:

@@ -81,6 +81,26 @@ def test_a_perfect_member_is_used_alone():
     assert list(fit_fusion(VAL, {**FOUND, "oracle": VAL.truth}, EnsembleConfig()).members) == ["oracle"]
 
 
+def test_unlike_folds_do_not_favour_a_lone_member():
+    """One fold is full of confident false alarms, and the second member adds only a few objects."""
+
+    def members(found):
+        rng = np.random.default_rng(2)
+
+        def alarms():
+            boxes = rng.uniform([0, 0, 25, 15, -2], [600, 600, 60, 25, 2], (12, 5))
+            return Detections.of(boxes, rng.integers(0, 2, 12), rng.beta(3, 3, 12))
+
+        good = [Detections.concatenate([boxes, alarms()]) for boxes in found["good"][:12]] + found["good"][
+            12:
+        ]
+        return {"good": good, "rare": [boxes[: index % 3 == 0] for index, boxes in enumerate(found["fair"])]}
+
+    fusion, unseen = fit_fusion(VAL, members(FOUND), EnsembleConfig()), members(TEST_FOUND)
+    assert len(fusion.members) == 2
+    assert scores(fusion.apply_all(unseen)).map50 > scores(unseen["good"]).map50
+
+
 def test_scores_on_other_scales_fuse_as_well(fusion):
     def rescaled(found):
         changes = {"good": lambda scores: 100 * scores, "fair": np.log, "weak": lambda scores: 9 * scores - 4}
