@@ -59,7 +59,7 @@ class Inputs:
     @cached_property
     def _images(self) -> dict[str, _Image]:
         """Each image that is used, by name. One pass, since a large set does not stay in the disk cache."""
-        used = [sample for sample in self.labels.samples if sample.split]
+        used = [sample for name in SPLITS for sample in self.labels.split(name).samples]
         with ThreadPoolExecutor() as pool:
             found = dict(zip((sample.name for sample in used), pool.map(_inspect, used), strict=True))
         with Faults(self.path) as faults:
