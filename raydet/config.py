@@ -265,6 +265,10 @@ def load_config(path: Path | str, overrides: Iterable[str] = ()) -> Config:
     return checked(overridden(_read(_find(str(path)), ()), overrides), str(path))
 
 
+def as_config(recipe: Config | Path | str) -> Config:
+    return recipe if isinstance(recipe, Config) else load_config(recipe)
+
+
 def shipped_recipes() -> dict[str, Path]:
     """The recipes that come with raydet, by name."""
     return {file.stem: file for file in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}

@@ -20,7 +20,7 @@ from raydet.storage import Location, below, fetch, is_remote, written
 
 def predict(
     bundle: Location,
-    sources: Sequence[Location],
+    sources: Location | Sequence[Location],
     out: Location,
     draw_to: Location | None = None,
     min_score: float | None = None,
@@ -34,7 +34,7 @@ def predict(
     looked. An unreadable image costs no other's result: they are all written before the `UserError` that
     lists it. Of a video, one frame in `every` is read. With an `address`, that cluster does the work.
     """
-    files, folder = by_name(sources), fetch(bundle)
+    files, folder = by_name([sources] if isinstance(sources, str | Path) else sources), fetch(bundle)
     if PurePath(out).suffix.lower() in SUFFIXES or Path(out).is_dir():
         raise UserError(f"{out}: the boxes are written as CSV. Name a .csv file.")
     if not is_remote(out):

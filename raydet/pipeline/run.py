@@ -9,7 +9,7 @@ from raydet.cluster.resources import allocate, local_node
 from raydet.cluster.start import connected, is_embedded
 from raydet.cluster.train import train_members
 from raydet.cluster.visibility import check_lasting
-from raydet.config import Config
+from raydet.config import Config, as_config
 from raydet.errors import UserError
 from raydet.pipeline import folder
 from raydet.pipeline.conclude import Metrics, SplitScores, conclude
@@ -21,12 +21,15 @@ from raydet.training.prepare import prepare
 log = logging.getLogger(__name__)
 
 
-def run(config: Config, data: Location, out: Location, address: str | None = None) -> dict[str, SplitScores]:
+def run(
+    config: Config | Location, data: Location, out: Location, address: str | None = None
+) -> dict[str, SplitScores]:
     """Train the members, fuse them on val, and write the scores and bundle. Called again, it continues.
 
-    Returns what metrics.json holds: the scores on val, and on test if the data has one.
+    `config` may also be a recipe's name or path. Returns what metrics.json holds: the scores on val, and on
+    test if the data has one.
     """
-    with _planned(config, data, out, address) as plan:
+    with _planned(as_config(config), data, out, address) as plan:
         jobs, path = list(plan.jobs.values()), plan.store.path
         if not all(job.done for job in jobs) or not all((path / name).exists() for name in folder.RESULTS):
             folder.set_aside(plan.store)
@@ -36,9 +39,14 @@ def run(config: Config, data: Location, out: Location, address: str | None = Non
 
 
 def train(
-    config: Config, data: Location, out: Location, member: str | None = None, address: str | None = None
+    config: Config | Location,
+    data: Location,
+    out: Location,
+    member: str | None = None,
+    address: str | None = None,
 ) -> dict[str, Location]:
     """The training stage alone, for all members or one. Returns their weights files, which `run` reuses."""
+    config = as_config(config)
     if member is not None and member not in config.members:
         raise UserError(
             f"The recipe has no member called {member!r}. Choose from {', '.join(config.members)}."

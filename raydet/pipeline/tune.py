@@ -11,7 +11,7 @@ from raydet.cluster.resources import allocate, local_node
 from raydet.cluster.start import connected, is_embedded
 from raydet.cluster.tune import Common, Task, run_trials, trial_share
 from raydet.cluster.visibility import check_lasting, check_visible
-from raydet.config import Config, Settings
+from raydet.config import Config, Settings, as_config
 from raydet.errors import UserError
 from raydet.files import write_text
 from raydet.pipeline import folder
@@ -32,8 +32,9 @@ class Tuned:
     best: Settings  # the changes to the recipe that best.yaml holds
 
 
-def tune(config: Config, data: Location, out: Location, address: str | None = None) -> Tuned:
+def tune(config: Config | Location, data: Location, out: Location, address: str | None = None) -> Tuned:
     """Run the recipe's `tune` section. Called again it continues, also with more trials or seeds."""
+    config = as_config(config)
     check_lasting(out)
     with Store.at(out) as store:
         sweep = Sweep(config, data, store)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import raydet
 from raydet.config import load_config
 from raydet.data.labels import read_dataset
 from raydet.errors import UserError
@@ -55,3 +56,9 @@ def test_shrinking_small_objects_away_is_pointed_out(plan, data, caplog):
     assert "data.tile" not in caplog.text
     plan("members.yolo.model.max_side=256")
     assert "yolo: shrinking images to 256 px leaves 100% of the objects under 8 px" in caplog.text
+
+
+@pytest.mark.parametrize("stage", ["run", "train", "tune"])
+def test_the_python_api_takes_a_recipes_name(stage, tmp_path):
+    with pytest.raises(UserError, match=r"nowhere: no such file"):
+        getattr(raydet, stage)("sweep-mcm", tmp_path / "nowhere", tmp_path / "out")
