@@ -88,3 +88,12 @@ def test_the_score_without_near_duplicates(tmp_path):
     text = words(page(tmp_path, study))
     assert "6 of these 10 images are near-duplicates" in text
     assert "mAP50 is 0.250 , against 0.700" in text
+
+
+def test_a_member_that_finds_nothing_is_best_at_nothing(fitted, tmp_path):
+    test = split("test", slice(0, 3), slice(0, 0))
+    html = page(tmp_path, study_ensemble(*fitted, test, FACTS, "Timed on a desk."))
+    scores = html[html.index("LaECE at thresholds") :]
+    row = next(row for row in scores.split("<tr") if SECOND in row)
+    assert "0.0000" in row
+    assert 'class="best"' not in row
