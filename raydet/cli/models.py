@@ -31,6 +31,9 @@ def models(
 
     from raydet.config import ModelConfig
     from raydet.detectors.models import MODELS
+
+    if not name:  # before torch loads: the names are often all that is wanted
+        log.info("Building and running each of %s. Name one to measure only that.", ", ".join(MODELS))
     from raydet.detectors.sizes import measure
 
     rows: list[dict[str, Any]] = []

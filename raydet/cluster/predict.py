@@ -13,7 +13,7 @@ import ray
 import ray.data
 import torch
 
-from raydet.cluster.resources import Share, cluster_nodes, possible_nodes
+from raydet.cluster.resources import Share, cluster_nodes, counted, possible_nodes
 from raydet.cluster.visibility import check_visible, unseen
 from raydet.errors import UserError
 from raydet.inference.bundle import load_bundle
@@ -39,7 +39,7 @@ def spread(bundle: Path, files: Mapping[str, Location], options: Options) -> Ite
     if not (workers := min(share.copies(nodes), tasks)):
         raise UserError("The cluster has no CPUs to predict on. Add a node.")
     present = share.copies(cluster_nodes())
-    log.info("Predicting on up to %d worker(s)" if present else "Waiting for room for %d worker(s)", workers)
+    log.info("Predicting on up to %s" if present else "Waiting for room for %s", counted(workers, "worker"))
 
     context = ray.data.DataContext.get_current().copy()
     context.execution_options.preserve_order = True

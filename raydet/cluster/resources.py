@@ -15,6 +15,10 @@ from raydet.errors import UserError
 MOST_NODES = 1000  # of one kind, where the autoscaler sets no limit
 
 
+def counted(number: float, noun: str) -> str:
+    return f"{number:g} {noun}{'' if number == 1 else 's'}"
+
+
 @dataclass(frozen=True)
 class Node:
     cpus: int
@@ -30,7 +34,8 @@ class Share:
     gpus: float  # each
 
     def __str__(self) -> str:
-        return f"{self.workers} worker(s), each with {self.cpus} CPU(s) and {self.gpus:g} GPU(s)"
+        each = counted(self.cpus, "CPU") + (f" and {counted(self.gpus, 'GPU')}" if self.gpus else "")
+        return each if self.workers == 1 else f"{self.workers} workers, each with {each}"
 
     def capacity(self, node: Node) -> int:
         """How many such workers the node has room for."""
@@ -87,7 +92,7 @@ def allocate(wanted: Mapping[str, Resources], nodes: Sequence[Node], copies: int
             )
             raise UserError(
                 f"members.{name}.resources: no room for {share}: "
-                f"{where} {total.cpus} CPU(s) and {total.gpus} GPU(s). Ask for less."
+                f"{where} {counted(total.cpus, 'CPU')} and {counted(total.gpus, 'GPU')}. Ask for less."
             )
         shares[name] = share
     return shares

@@ -15,7 +15,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from raydet.cluster.resources import Share, allocate, cluster_nodes, possible_nodes
+from raydet.cluster.resources import Share, allocate, cluster_nodes, counted, possible_nodes
 from raydet.cluster.workers import fit, work_here
 from raydet.config import EnsembleConfig, Resources, TrainConfig
 from raydet.data.dataset import Dataset
@@ -62,7 +62,7 @@ def trial_share(member: str, resources: Resources, concurrent: int | None) -> tu
     wanted = concurrent or (sum(node.cpus for node in nodes) if on_gpus else SIDE_BY_SIDE)
     share = allocate({member: resources}, nodes, wanted)[member]
     at_once = min(wanted, share.copies(nodes))
-    log.info("Up to %d trial(s) at once, each on %s", at_once, share)
+    log.info("Up to %s at once, each on %s", counted(at_once, "trial"), share)
     if not share.copies(cluster_nodes()):
         log.info("Waiting for the cluster to offer %s", share)
     return share, at_once

@@ -23,7 +23,8 @@ def checked(read: Callable[[bytes], Result], name: str | None, content: bytes) -
         return read(content)
     except UserError as error:
         status = 413 if isinstance(error, ImageTooLargeError) else 400
-        raise HTTPException(status, f"{name}: {error}" if name else str(error)) from None
+        cause = str(error).removeprefix("the image: ")
+        raise HTTPException(status, f"{name or 'the image'}: {cause}") from None
 
 
 async def answer(graph: Graph, name: str | None, image: Pixels, options: Options) -> Answer:

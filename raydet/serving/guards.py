@@ -90,13 +90,10 @@ async def read_uploads(request: Request) -> tuple[list[tuple[str | None, bytes]]
                     part for key, part in parts if key in ("image", "images") and isinstance(part, UploadFile)
                 ]
                 if not files or len(files) < len(parts):
-                    raise HTTPException(
-                        400,
-                        "Send only files, as in curl -F image=@a.jpg. Options go in the URL.",
-                    )
-                return [(file.filename, await file.read()) for file in files], len(
-                    files
-                ) > 1 or "images" in form
+                    fix = "Send only files, in the field `image`, as in curl -F image=@a.jpg."
+                    raise HTTPException(400, f"{fix} Options go in the URL.")
+                several = len(files) > 1 or "images" in form
+                return [(file.filename, await file.read()) for file in files], several
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, "The upload did not finish.") from None
     except ValueError as error:

@@ -37,3 +37,8 @@ def test_defaults_use_what_there_is(wanted, nodes, share, at_once):
 def test_asking_for_more_than_exists_is_refused(resources, nodes):
     with pytest.raises(UserError, match=r"members\.a\.resources: no room"):
         allocate({"a": resources}, nodes)
+
+
+def test_a_share_names_only_what_it_holds():
+    assert str(Share(1, 1, 0)) == "1 CPU"
+    assert str(Share(2, 4, 0.5)) == "2 workers, each with 4 CPUs and 0.5 GPUs"
