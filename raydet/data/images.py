@@ -30,10 +30,9 @@ def _opened(source: Path | bytes) -> Iterator[ImageFile.ImageFile]:
     too_large = ImageTooLargeError(f"{name}: more than {MAX_PIXELS:,} pixels. Shrink it, or cut it up.")
     try:
         # Not by name: Pillow would map the file, and then scramble a TIFF that has a rotation.
-        file = io.BytesIO(_content(source))
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(file, formats=["JPEG", "PNG", "BMP", "WEBP", "TIFF"])
-        with image:
+        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+            with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+                image = Image.open(file, formats=["JPEG", "PNG", "BMP", "WEBP", "TIFF"])
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
@@ -52,10 +51,6 @@ def _name(source: Path | bytes) -> str:
     return str(source) if isinstance(source, Path) else "the image"
 
 
-def _content(source: Path | bytes) -> bytes:
-    return source.read_bytes() if isinstance(source, Path) else source
-
-
 def _deep_values(image: ImageFile.ImageFile, source: Path | bytes) -> NDArray[np.float32] | None:
     """(height, width, 1 or 3) as displayed, or None for an 8-bit image."""
     if image.mode.startswith(("I", "F")):
@@ -64,7 +59,8 @@ def _deep_values(image: ImageFile.ImageFile, source: Path | bytes) -> NDArray[np
     if image.format in ("PNG", "TIFF") and any(";16" in str(part.args) for part in image.tile):
         # Pillow would keep only the high byte of 16-bit colour.
         flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR
-        if (values := cv2.imdecode(np.frombuffer(_content(source), np.uint8), flags)) is None:
+        content = source.read_bytes() if isinstance(source, Path) else source
+        if (values := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is None:
             raise ValueError("its pixels are damaged")
         return values[..., ::-1].astype(np.float32)
     return None
