@@ -28,6 +28,11 @@ class Learner:
             use_half(detector, self.device, dtype)
         self.scaler = torch.GradScaler(self.device.type, enabled=dtype == torch.float16)
         self.optimizer = make_optimizer(detector, self.config)
+        self.momenta = {
+            norm: norm.momentum
+            for norm in detector.modules()
+            if isinstance(norm, nn.modules.batchnorm._BatchNorm) and norm.momentum
+        }
         self.network: nn.Module = detector
         if group.size() > 1:  # a batch without objects leaves the box layers unused
             self.network = DistributedDataParallel(detector, find_unused_parameters=True)
@@ -37,11 +42,19 @@ class Learner:
         assert self.config.lr
         return self.config.lr * rate(self.config, self.steps, self.steps_per_epoch)
 
+    @property
+    def _memory(self) -> float:
+        """The most that a running mean may keep of its past, so that it forgets the random start quickly."""
+        return self.steps / (self.steps + 9)
+
     def backward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
         """Leave the mean of all workers' gradients on the parameters, and return this worker's losses."""
         # Seeded by the step, a restarted run samples the same anchors and RoIs as an unbroken one.
         seed = np.random.SeedSequence([self.config.seed, self.steps, group.rank()])
         torch.manual_seed(seed.generate_state(1)[0])
+        # At YOLO's own momentum the starting variance outlasts a short run, and its model then finds nothing.
+        for norm, momentum in self.momenta.items():
+            norm.momentum = max(momentum, 1 - self._memory)
         self.optimizer.zero_grad()
         losses = self.network(images, targets)
         self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
@@ -71,7 +84,7 @@ class Learner:
 
     @torch.no_grad()
     def _update_average(self) -> None:
-        decay = min(self.config.ema_decay, self.steps / (self.steps + 9))  # forgets the random start quickly
+        decay = min(self.config.ema_decay, self._memory)
         for mean, now in zip(_tensors(self.average), _tensors(self.detector), strict=True):
             if mean.is_floating_point():
                 mean.lerp_(now, 1 - decay)

@@ -63,6 +63,15 @@ def test_the_average_follows_its_recurrence():
     assert pupil.average.layer.weight[0, 0].item() == pytest.approx(expected)
 
 
+def test_a_short_run_leaves_the_data_s_variance_in_its_norms():
+    line = Line()
+    line.layer = nn.Sequential(nn.BatchNorm1d(2, momentum=0.03), line.layer)
+    pupil, batch = Learner(line, TrainConfig(precision="fp32"), 10), torch.tensor([[0.0, 0], [0.01, 0.02]])
+    for _ in range(30):
+        pupil.step(batch, [])
+    assert pupil.average.layer[0].running_var.tolist() == pytest.approx(batch.var(dim=0).tolist(), rel=0.01)
+
+
 def test_a_nan_stops_before_it_reaches_the_weights():
     pupil = learner()
     with pytest.raises(FloatingPointError):
