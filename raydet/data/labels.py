@@ -25,7 +25,7 @@ FILE_PER_IMAGE = ("voc", "dota", "yolo", "labelme")
 
 
 def read_dataset(
-    path: Path,
+    path: Path | str,
     *,
     rename: Mapping[str, str] = {},
     ignore: Collection[str] = (),
@@ -36,7 +36,7 @@ def read_dataset(
 
     `rename` and `ignore` take the names that the files use. Two classes given one name are merged.
     """
-    hints = hints or Hints()
+    path, hints = Path(path), hints or Hints()
     if not path.exists():
         raise UserError(f"{path}: no such file or folder. Check the path.")
     if hints.images and not hints.images.is_dir():

@@ -17,6 +17,8 @@ from raydet.errors import UserError
 
 log = logging.getLogger(__name__)
 
+MOST = 0.9  # of the images: many formats leave out those in which nothing was found
+
 
 @dataclass(frozen=True)
 class Paired:
@@ -90,6 +92,9 @@ class Paired:
                 )
             if others:
                 log.info("%s: %d images of other splits are left out.", name, others)
+            if (named := len(images) - others) < MOST * len(samples):
+                message = "%s: names only %d of the %d %s images. All objects in the others count as missed."
+                log.warning(message, name, named, len(samples), where)
             boxes = [images.get(sample.name, Detections.of()) for sample in samples]
             found[name] = boxes if self.dataset.oriented else [one.upright() for one in boxes]
         return replace(self.dataset, samples=samples), found

@@ -86,7 +86,8 @@ def _check(fitter: Fitter, config: EnsembleConfig) -> None:
         elif len(scores) < MIN_DETECTIONS:
             log.warning("%s: %d detections are too few to calibrate. Its scores stay raw.", name, len(scores))
         elif (scores - scores.mean()) @ targets < -1e-9:
-            log.warning("%s: its higher scores are no better than its lower ones. Check their sign.", name)
+            fix = "Train it for longer, or check their sign."
+            log.warning("%s: its higher scores are no better than its lower ones. %s", name, fix)
 
 
 def _finish(fitter: Fitter, fusion: Fusion, merged: Stack, config: EnsembleConfig) -> Fusion:

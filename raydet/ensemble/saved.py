@@ -36,9 +36,9 @@ class Fitted:
 
 
 def fit_files(
-    labels: Path,
-    members: Mapping[str, Path],
-    out: Path,
+    labels: Path | str,
+    members: Mapping[str, Path | str],
+    out: Path | str,
     config: EnsembleConfig,
     *,
     split: str | None = None,
@@ -52,10 +52,11 @@ def fit_files(
 
     `twins` also marks the near-duplicates of an earlier split's images, for a report.
     """
+    labels, paths, out = Path(labels), _paths(members), Path(out)
     if ENSEMBLE in members:
         raise UserError(f"{members[ENSEMBLE]}: the name {ENSEMBLE!r} is kept for the result. Choose another.")
-    protect([labels, *members.values(), *_files(legend)], out)
-    paired = Paired.read(labels, members, rename, ignore, legend)
+    protect([labels, *paths.values(), *_files(legend)], out)
+    paired = Paired.read(labels, paths, rename, ignore, legend)
     paired = paired.with_twins() if twins else paired
     dataset, found = paired.select([split or "val"] if split or paired.dataset.splits else [])
     fusion = fit_fusion(dataset, found, config, latency_ms)
@@ -65,21 +66,22 @@ def fit_files(
 
 
 def apply_files(
-    fusion_file: Path,
-    members: Mapping[str, Path],
-    out: Path,
+    fusion_file: Path | str,
+    members: Mapping[str, Path | str],
+    out: Path | str,
     *,
     rename: Mapping[str, str] = {},
     ignore: Collection[str] = (),
     legend: Legend | None = None,
 ) -> int:
     """Fuse the members' saved predictions into the CSV file `out`. Returns the number of images."""
-    protect([fusion_file, *members.values(), *_files(legend)], out)
+    paths, out = _paths(members), Path(out)
+    protect([Path(fusion_file), *paths.values(), *_files(legend)], out)
     fusion = read_fusion(fusion_file)
     fusion.check_members(members)
     saved = {
         name: rename_classes(load_predictions(path, legend), fusion.classes, rename, ignore)
-        for name, path in sorted(members.items())
+        for name, path in sorted(paths.items())
     }
     images, empty = all_images(saved.values()), Detections.of()
     found = {name: align(one, images, fusion.classes) for name, one in saved.items()}
@@ -90,14 +92,18 @@ def apply_files(
     return len(images)
 
 
-def read_fusion(path: Path) -> Fusion:
+def read_fusion(path: Path | str) -> Fusion:
     try:
-        return Fusion.model_validate_json(read_text(path))
+        return Fusion.model_validate_json(read_text(Path(path)))
     except ValidationError as error:
         raise UserError(
             f"{path}: not a fusion file that this raydet reads. Make one with `raydet fuse fit`.\n"
             + describe(error)
         ) from error
+
+
+def _paths(members: Mapping[str, Path | str]) -> dict[str, Path]:
+    return {name: Path(path) for name, path in members.items()}
 
 
 def _files(legend: Legend | None) -> list[Path]:

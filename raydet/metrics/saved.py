@@ -39,7 +39,7 @@ def read_detector(
     return dataset, found
 
 
-def evaluate_files(labels: Path, predictions: Path, **options: Any) -> Scores:
+def evaluate_files(labels: Path | str, predictions: Path | str, **options: Any) -> Scores:
     """Score any detector's saved predictions. The options are `read_detector`'s."""
-    dataset, found = read_detector(labels, predictions, **options)
+    dataset, found = read_detector(Path(labels), Path(predictions), **options)
     return evaluate(dataset.truth, found, dataset.classes)

@@ -7,7 +7,11 @@ import pytest
 from typer.testing import CliRunner
 
 from raydet.cli import app
+from raydet.config import EnsembleConfig
+from raydet.data.labels import read_dataset
+from raydet.ensemble import apply_files, fit_files
 from raydet.errors import UserError
+from raydet.metrics import evaluate_files
 
 HEADER = "image,class,cx,cy,w,h,angle_deg"
 SPLITS = {"v.jpg": "val", "t.jpg": "test"}
@@ -68,6 +72,21 @@ def test_reports():
 def test_eval_defaults_to_the_splits_that_are_predicted():
     assert scores("test-only.csv")["map50"] == 1
     assert scores("a.csv")["per_class"]["smoke"]["objects"] == 2
+
+
+def test_predictions_for_only_some_images_are_pointed_out(caplog):
+    write("labels.csv", "difficult", [f"{image},smoke,20,20,30,10,0,0" for image in SPLITS])
+    assert scores("a.csv")["map50"] == 1
+    assert "names only" not in caplog.text
+    assert scores("test-only.csv")["map50"] == 0.5
+    assert "names only 1 of the 2" in caplog.text
+
+
+def test_python_takes_paths_as_text():
+    assert read_dataset("labels.csv").classes == ("[red]fire", "smoke")
+    fit_files("labels.csv", {"a": "a.csv", "b": "b"}, "f.json", EnsembleConfig())
+    apply_files("f.json", {"a": "a.csv", "b": "b"}, "fused.csv")
+    assert evaluate_files("labels.csv", "fused.csv").map50 == 1
 
 
 def test_names_in_tables_are_not_markup():
