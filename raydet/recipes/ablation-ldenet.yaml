@@ -1,5 +1,5 @@
 # LDENet's three parts in all eight combinations, as in its paper. Needs a GPU.
-extends: ldenet.yaml
+extends: ldenet
 tune:
   seeds: 3
   rows:

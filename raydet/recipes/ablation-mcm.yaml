@@ -1,5 +1,5 @@
 # The improved Oriented R-CNN's three parts, added one at a time as in its paper. Needs GPUs.
-extends: mcm-oriented-rcnn.yaml
+extends: mcm-oriented-rcnn
 tune:
   seeds: 3
   rows:

@@ -1,5 +1,5 @@
-# DySample's groups and style in LDENet, at CPU size. For GPUs, extend ldenet.yaml instead.
-extends: smoke-cpu.yaml
+# DySample's groups and style in LDENet, at CPU size. For GPUs, extend ldenet instead.
+extends: smoke-cpu
 tune:
   trials: 8
   space:

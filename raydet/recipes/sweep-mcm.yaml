@@ -1,5 +1,5 @@
-# MCM-Loss's scale, margin and proxy count, at CPU size. For GPUs, extend mcm-oriented-rcnn.yaml instead.
-extends: smoke-cpu.yaml
+# MCM-Loss's scale, margin and proxy count, at CPU size. For GPUs, extend mcm-oriented-rcnn instead.
+extends: smoke-cpu
 tune:
   trials: 16
   space:

@@ -38,7 +38,7 @@ def import_mmrotate(checkpoint: dict[str, Any], file: Path, config_file: Path) -
         detector: Any = architecture.build()
     except Exception as error:  # a program can raise anything
         raise UserError(
-            f"{config_file}: cannot build its model: {error}. docs/models.md lists what can be imported."
+            f"{config_file}: cannot build its model: {error}. `raydet docs models` lists what imports."
         ) from error
     state = {key: value for key, value in tensors_in(checkpoint).items() if not key.endswith(DERIVED)}
     load_all(detector.network, state, file, "Give the config that it was trained with.")

@@ -26,7 +26,7 @@ def import_ultralytics(checkpoint: dict[str, Any], file: Path) -> Imported:
         if detector.network.stride.max() > STRIDE:
             raise UserError(f"its stride is over {STRIDE}")
     except Exception as error:  # the library raises every kind for layers that it does not know
-        raise UserError(f"{file}: {error}. docs/models.md lists what can be imported.") from error
+        raise UserError(f"{file}: {error}. `raydet docs models` lists what can be imported.") from error
     load_all(detector.network, state, file, "Give the file that training saved, not a fused or pruned one.")
     names = pickled.attributes.get("names", [])
     side = (checkpoint.get("train_args") or {}).get("imgsz", DEFAULT_CFG.imgsz)
