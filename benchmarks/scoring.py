@@ -13,8 +13,8 @@ CLASSES = 15
 
 
 def _voc(setting: Setting, split: str) -> tuple[Any, dict[str, Any]]:
-    from raydet.data.labels import read_dataset
-    from raydet.data.predictions import read_predictions
+    from raydet.data.io.labels import read_dataset
+    from raydet.data.io.predictions import read_predictions
 
     assert setting.voc
     dataset = read_dataset(setting.voc / split / "labels.csv")
@@ -99,7 +99,7 @@ def peer_map(setting: Setting) -> Work:
 
 
 def _run_val(setting: Setting) -> Any:
-    from raydet.data.labels import read_dataset
+    from raydet.data.io.labels import read_dataset
     from raydet.hints import Hints
 
     assert setting.bundle

@@ -13,8 +13,8 @@ import requests
 import typer
 
 import raydet
-from raydet.data.images import read_image
 from raydet.data.names import IMAGE_SUFFIXES, list_files
+from raydet.data.pixels.images import read_image
 
 CLIENTS = (1, 8)
 BATCH = 4

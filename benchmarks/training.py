@@ -93,8 +93,8 @@ def stock_step(name: str, setting: Setting) -> Work:
 
 
 def our_epoch(precision: str, setting: Setting) -> Work:
-    from raydet.data.labels import read_dataset
-    from raydet.data.resize import Resize
+    from raydet.data.io.labels import read_dataset
+    from raydet.data.pixels.resize import Resize
     from raydet.detectors.protocol import as_input
     from raydet.training.batches import Epoch
 

@@ -12,7 +12,7 @@ _HOMES = {
     "load_bundle": "inference.bundle",
     "load_config": "config",
     "predict": "pipeline.predict",
-    "read_dataset": "data.labels",
+    "read_dataset": "data.io.labels",
     "run": "pipeline.run",
     "serve": "serving.server",
     "train": "pipeline.run",

@@ -8,7 +8,7 @@ from typing import Any
 import requests
 
 from raydet.config import load_config
-from raydet.data.scenes import write_scenes
+from raydet.data.pixels.scenes import write_scenes
 from raydet.errors import UserError
 from raydet.files import write_text
 from raydet.pipeline.conclude import SplitScores

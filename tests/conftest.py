@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from raydet.config import load_config
-from raydet.data.scenes import write_scenes
+from raydet.data.pixels.scenes import write_scenes
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # a test that would download fails instead
 

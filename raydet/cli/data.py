@@ -53,9 +53,9 @@ def check(
 ) -> None:
     """Show what a data set holds, and what is wrong with it."""
     from raydet.data.check import check_dataset
-    from raydet.data.labels import read_dataset
+    from raydet.data.io.labels import read_dataset
     from raydet.data.names import DRAWN
-    from raydet.data.sheet import write_sheet
+    from raydet.data.pixels.sheet import write_sheet
     from raydet.files import protect
 
     if sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
@@ -111,8 +111,8 @@ def convert(
     ignore: Ignore = None,
 ) -> None:
     """Write labels in another format, or predictions as Label Studio tasks."""
-    from raydet.data.convert import convert_files
-    from raydet.data.legend import Legend
+    from raydet.data.io.convert import convert_files
+    from raydet.data.io.legend import Legend
 
     legend = Legend(
         names,

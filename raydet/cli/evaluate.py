@@ -43,7 +43,7 @@ def evaluate(
 ) -> None:
     """Score any detector's saved predictions."""
     from raydet import metrics
-    from raydet.data.legend import Legend
+    from raydet.data.io.legend import Legend
     from raydet.files import protect
     from raydet.metrics.saved import read_detector
 

@@ -96,7 +96,7 @@ def fit(
     from pydantic import ValidationError
 
     from raydet.config import EnsembleConfig
-    from raydet.data.legend import Legend
+    from raydet.data.io.legend import Legend
     from raydet.ensemble import fit_files
     from raydet.files import protect
 
@@ -167,7 +167,7 @@ def apply(
     encoding: Encoding = None,
 ) -> None:
     """Apply a fitted ensemble to saved predictions."""
-    from raydet.data.legend import Legend, sized_samples
+    from raydet.data.io.legend import Legend, sized_samples
     from raydet.ensemble import apply_files
     from raydet.files import protect
 

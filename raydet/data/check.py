@@ -11,9 +11,9 @@ from raydet.boxes import Detections, from_xyxy, intersection, nms
 from raydet.data.classes import lookalikes
 from raydet.data.dataset import UNSPLIT, Dataset, Sample
 from raydet.data.faults import listing
-from raydet.data.groups import leaking_groups
-from raydet.data.images import read_image
-from raydet.data.similar import SIDE, THREADS, signature, with_twins
+from raydet.data.io.groups import leaking_groups
+from raydet.data.pixels.images import read_image
+from raydet.data.pixels.similar import SIDE, THREADS, signature, with_twins
 from raydet.errors import UserError
 
 DOUBLED = 0.95  # IoU

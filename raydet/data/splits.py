@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from raydet.boxes import Floats, Ints
 from raydet.data.dataset import Dataset, Sample
-from raydet.data.similar import ALIKE, alike_pairs, signatures
+from raydet.data.pixels.similar import ALIKE, alike_pairs, signatures
 from raydet.errors import UserError
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from raydet.data.resize import Resize
+from raydet.data.pixels.resize import Resize
 from raydet.detectors.architecture import Architecture
 from raydet.detectors.protocol import Detector
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from raydet.boxes import Detections
-from raydet.data.images import Pixels
+from raydet.data.pixels.images import Pixels
 from raydet.errors import UserError
 from raydet.nn.stateful_loss import StatefulLoss
 

@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from raydet.boxes import Detections
 from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset
-from raydet.data.legend import Legend
-from raydet.data.paired import Paired
-from raydet.data.predictions import align, all_images, load_predictions, rename_classes, write_predictions
+from raydet.data.io.legend import Legend
+from raydet.data.io.paired import Paired
+from raydet.data.io.predictions import align, all_images, load_predictions, rename_classes, write_predictions
 from raydet.ensemble.fit import Found, cross_validated, fit_fusion
 from raydet.ensemble.fusion import Fusion
 from raydet.errors import UserError, describe

@@ -10,8 +10,8 @@ import torch
 
 from raydet.boxes import Detections
 from raydet.config import ServeConfig
-from raydet.data.images import Pixels, read_image
-from raydet.data.levels import Levels
+from raydet.data.pixels.images import Pixels, read_image
+from raydet.data.pixels.levels import Levels
 from raydet.ensemble import Fusion
 from raydet.errors import UserError
 from raydet.files import new_folder, sha256, write_text

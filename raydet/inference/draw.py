@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw, ImageFont
 
 from raydet.boxes import Detections, corners
-from raydet.data.images import Pixels
-from raydet.data.sheet import class_colour
+from raydet.data.pixels.images import Pixels
+from raydet.data.pixels.sheet import class_colour
 
 MIN_SIDE = 960  # smaller images are enlarged, so that captions do not bury the objects
 

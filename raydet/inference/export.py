@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from raydet.data.images import Pixels
+from raydet.data.pixels.images import Pixels
 from raydet.errors import UserError
 from raydet.files import new_folder
 from raydet.inference.bundle import CPU, load_member

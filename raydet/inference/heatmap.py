@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image
 
-from raydet.data.images import Pixels
-from raydet.data.resize import stack
-from raydet.data.tiles import cut, windows
+from raydet.data.pixels.images import Pixels
+from raydet.data.pixels.resize import stack
+from raydet.data.pixels.tiles import cut, windows
 from raydet.detectors.protocol import as_input
 from raydet.inference.member import Member
 

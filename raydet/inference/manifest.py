@@ -8,10 +8,10 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 from raydet.config import Fraction, MemberName, Section, ServeConfig
-from raydet.data.images import Pixels, read_image
-from raydet.data.levels import Levels
-from raydet.data.resize import Resize
-from raydet.data.tiles import Tiling
+from raydet.data.pixels.images import Pixels, read_image
+from raydet.data.pixels.levels import Levels
+from raydet.data.pixels.resize import Resize
+from raydet.data.pixels.tiles import Tiling
 from raydet.detectors.architecture import Architecture
 from raydet.ensemble import Fusion
 from raydet.errors import UserError, describe

@@ -10,9 +10,9 @@ from safetensors.torch import load_file, save
 
 from raydet.boxes import Detections, Floats, Ints, nms
 from raydet.data.classes import relabel
-from raydet.data.images import Pixels
-from raydet.data.resize import stack
-from raydet.data.tiles import cut, join, windows
+from raydet.data.pixels.images import Pixels
+from raydet.data.pixels.resize import stack
+from raydet.data.pixels.tiles import cut, join, windows
 from raydet.detectors.protocol import Detector, as_input
 from raydet.files import atomic
 from raydet.inference.manifest import MemberSpec

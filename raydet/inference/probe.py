@@ -3,7 +3,7 @@
 import numpy as np
 
 from raydet.boxes import Detections, iou
-from raydet.data.images import Pixels
+from raydet.data.pixels.images import Pixels
 from raydet.inference.manifest import ProbeBox
 from raydet.inference.member import Member
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from raydet.data.images import Pixels
+from raydet.data.pixels.images import Pixels
 from raydet.errors import UserError
 from raydet.inference.member import Member
 

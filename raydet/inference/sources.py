@@ -7,7 +7,7 @@ from os.path import commonpath, normpath
 from pathlib import Path, PurePosixPath
 
 from raydet.data.names import DRAWN, HEAT, IMAGE_SUFFIXES, list_files
-from raydet.data.video import VIDEO_SUFFIXES
+from raydet.data.pixels.video import VIDEO_SUFFIXES
 from raydet.errors import UserError
 from raydet.storage import SCHEME, Location, below, download, is_remote, list_remote
 

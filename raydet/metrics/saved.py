@@ -7,8 +7,8 @@ from typing import Any
 
 from raydet.boxes import Detections
 from raydet.data.dataset import Dataset
-from raydet.data.legend import Legend
-from raydet.data.paired import Paired
+from raydet.data.io.legend import Legend
+from raydet.data.io.paired import Paired
 from raydet.metrics.scores import Scores, evaluate
 
 log = logging.getLogger(__name__)

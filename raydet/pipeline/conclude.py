@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, RootModel
 
-from raydet.data.predictions import read_predictions, write_predictions
-from raydet.data.similar import with_twins
+from raydet.data.io.predictions import read_predictions, write_predictions
+from raydet.data.pixels.similar import with_twins
 from raydet.ensemble import fit_fallbacks, fit_fusion
 from raydet.files import write_text
 from raydet.inference.bundle import save_bundle

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import torch
 
 from raydet.data.dataset import Dataset
-from raydet.data.images import read_image
+from raydet.data.pixels.images import read_image
 from raydet.inference.member import Member, default_device, load_detector
 from raydet.report import Facts
 from raydet.training.job import Job

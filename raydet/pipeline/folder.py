@@ -11,8 +11,8 @@ from typing import Any
 
 import filelock
 
-from raydet.data.formats.csv import write_labels
-from raydet.data.groups import write_groups
+from raydet.data.io.formats.csv import write_labels
+from raydet.data.io.groups import write_groups
 from raydet.errors import UserError
 from raydet.files import write_text
 from raydet.pipeline.plan import Plan

@@ -12,9 +12,9 @@ from raydet.config import DataConfig
 from raydet.data.check import size_mismatch
 from raydet.data.dataset import SPLITS, Dataset, Sample
 from raydet.data.faults import Faults
-from raydet.data.images import image_span, read_image
-from raydet.data.labels import read_dataset
-from raydet.data.levels import Span
+from raydet.data.io.labels import read_dataset
+from raydet.data.pixels.images import image_span, read_image
+from raydet.data.pixels.levels import Span
 from raydet.data.splits import carve
 from raydet.errors import UserError
 from raydet.files import sha256

@@ -10,8 +10,8 @@ import numpy as np
 from raydet.config import Config, DataConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.faults import Faults
-from raydet.data.levels import Levels, choose_levels, misfit
-from raydet.data.tiles import Tiling
+from raydet.data.pixels.levels import Levels, choose_levels, misfit
+from raydet.data.pixels.tiles import Tiling
 from raydet.errors import UserError
 from raydet.inference.manifest import MemberSpec
 from raydet.pipeline.inputs import Inputs, digest

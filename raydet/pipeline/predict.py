@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from raydet.boxes import Detections
-from raydet.data.predictions import write_predictions
+from raydet.data.io.predictions import write_predictions
 from raydet.errors import UserError
 from raydet.files import protect
 from raydet.inference.bundle import load_bundle

@@ -8,7 +8,7 @@ from raydet.config import Config, ModelConfig
 from raydet.data.classes import changed
 from raydet.data.dataset import Dataset
 from raydet.data.faults import listing
-from raydet.data.resize import Resize
+from raydet.data.pixels.resize import Resize
 from raydet.detectors.models import find_model
 from raydet.detectors.transfer import match_classes
 from raydet.errors import UserError

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from raydet.config import Config, Settings, changed, checked
-from raydet.data.predictions import read_predictions
+from raydet.data.io.predictions import read_predictions
 from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.pipeline.inputs import Inputs, digest

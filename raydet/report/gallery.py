@@ -12,7 +12,7 @@ from PIL import Image
 
 from raydet.boxes import Detections, Floats, corners, iou, to_xyxy
 from raydet.data.dataset import Dataset, Sample
-from raydet.data.images import read_image
+from raydet.data.pixels.images import read_image
 from raydet.errors import UserError
 from raydet.metrics.mistakes import mistakes
 from raydet.metrics.stack import Stack

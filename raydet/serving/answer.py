@@ -9,7 +9,7 @@ from typing import TypeVar
 from fastapi import HTTPException
 from PIL import Image
 
-from raydet.data.images import ImageTooLargeError, Pixels
+from raydet.data.pixels.images import ImageTooLargeError, Pixels
 from raydet.errors import UserError
 from raydet.serving.graph import Graph
 from raydet.serving.guards import unavailable

@@ -15,7 +15,7 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from raydet.data.images import MAX_PIXELS, pixel_count
+from raydet.data.pixels.images import MAX_PIXELS, pixel_count
 from raydet.serving.answer import answer, checked
 from raydet.serving.guards import MAX_IMAGES, Room, authorised, read_uploads, unavailable
 from raydet.serving.schemas import Answer, Answers, Health, Model, Options, Problem

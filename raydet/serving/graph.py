@@ -16,7 +16,7 @@ from ray import cloudpickle, serve
 
 from raydet.boxes import Detections
 from raydet.cluster.resources import cluster_nodes, possible_nodes
-from raydet.data.images import Pixels
+from raydet.data.pixels.images import Pixels
 from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.inference.manifest import read_manifest

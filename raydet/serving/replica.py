@@ -11,7 +11,7 @@ import ray
 from ray import serve
 
 from raydet.boxes import Detections
-from raydet.data.images import Pixels
+from raydet.data.pixels.images import Pixels
 from raydet.inference.manifest import Manifest
 
 

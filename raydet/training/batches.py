@@ -8,12 +8,12 @@ from torch.utils.data import DataLoader
 
 from raydet.boxes import Detections, Ints
 from raydet.config import TrainConfig
-from raydet.data.augment import Labelled, augment
 from raydet.data.dataset import Dataset, Sample
-from raydet.data.images import read_image
-from raydet.data.levels import Levels
-from raydet.data.resize import Resize, stack
-from raydet.data.tiles import Tiling, cut, for_training, objects_in, windows
+from raydet.data.pixels.augment import Labelled, augment
+from raydet.data.pixels.images import read_image
+from raydet.data.pixels.levels import Levels
+from raydet.data.pixels.resize import Resize, stack
+from raydet.data.pixels.tiles import Tiling, cut, for_training, objects_in, windows
 
 Batch = tuple[torch.Tensor, list[Detections]]
 

@@ -10,8 +10,8 @@ import torch
 
 from raydet.boxes import Detections
 from raydet.data.dataset import Dataset, Sample
-from raydet.data.images import read_image
-from raydet.data.predictions import write_predictions
+from raydet.data.io.predictions import write_predictions
+from raydet.data.pixels.images import read_image
 from raydet.detectors.protocol import as_input
 from raydet.errors import UserError
 from raydet.files import atomic, write_text

@@ -6,7 +6,7 @@ from pathlib import Path
 from raydet.boxes import Detections
 from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset
-from raydet.data.predictions import read_predictions
+from raydet.data.io.predictions import read_predictions
 from raydet.ensemble import cross_validated, fit_fusion
 from raydet.metrics import evaluate
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from optuna.trial import FrozenTrial, TrialState
 
 from raydet.config import Settings
-from raydet.data.table import as_text, write_table
+from raydet.data.io.table import as_text, write_table
 from raydet.files import atomic
 from raydet.report.plots import BLUE, GREY, INK, style
 from raydet.tuning.space import Grid, short

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from raydet.cli import app
 from raydet.config import EnsembleConfig
-from raydet.data.labels import read_dataset
+from raydet.data.io.labels import read_dataset
 from raydet.ensemble import apply_files, fit_files
 from raydet.errors import UserError
 from raydet.metrics import evaluate_files

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 from raydet.boxes import Detections
 from raydet.cli import app
 from raydet.data.dataset import Dataset, Sample
-from raydet.data.groups import with_groups
-from raydet.data.similar import with_twins
+from raydet.data.io.groups import with_groups
+from raydet.data.pixels.similar import with_twins
 from raydet.data.splits import carve
 from raydet.errors import UserError
 

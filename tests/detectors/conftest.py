@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from raydet.config import ModelConfig
-from raydet.data.resize import Resize
+from raydet.data.pixels.resize import Resize
 from raydet.detectors.models import MODELS, find_model
 from raydet.inference.manifest import MemberSpec
 

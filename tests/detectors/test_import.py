@@ -17,8 +17,8 @@ import raydet
 from raydet.boxes import Detections, from_xyxy, iou
 from raydet.cli import app
 from raydet.config import load_config
-from raydet.data.images import read_image
-from raydet.data.predictions import read_predictions
+from raydet.data.io.predictions import read_predictions
+from raydet.data.pixels.images import read_image
 from raydet.detectors.mmrotate.library import MODELS, DetDataSample, get_box_tensor
 from raydet.errors import UserError
 from raydet.inference.bundle import save_bundle
@@ -194,7 +194,7 @@ def test_mistakes_are_explained(save_mmrotate, save_ultralytics, tmp_path):
 
 @pytest.fixture
 def classes(few_scenes):
-    return raydet.data.labels.read_dataset(few_scenes).classes
+    return raydet.data.io.labels.read_dataset(few_scenes).classes
 
 
 @pytest.fixture

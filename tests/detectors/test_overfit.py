@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from raydet.config import TrainConfig
-from raydet.data.images import read_image
-from raydet.data.labels import read_dataset
+from raydet.data.io.labels import read_dataset
+from raydet.data.pixels.images import read_image
 from raydet.detectors.protocol import as_input
 from raydet.inference.member import Member
 from raydet.metrics import evaluate

@@ -7,10 +7,10 @@ from PIL import Image
 
 import raydet
 from raydet.boxes import Detections, is_upright
-from raydet.data.images import read_image
-from raydet.data.labels import read_dataset
-from raydet.data.predictions import load_predictions, read_predictions
-from raydet.data.resize import Resize
+from raydet.data.io.labels import read_dataset
+from raydet.data.io.predictions import load_predictions, read_predictions
+from raydet.data.pixels.images import read_image
+from raydet.data.pixels.resize import Resize
 from raydet.errors import UserError
 from raydet.inference.draw import draw
 from raydet.inference.member import Member

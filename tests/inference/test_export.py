@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import raydet
-from raydet.data.labels import read_dataset
+from raydet.data.io.labels import read_dataset
 from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.inference import export as module

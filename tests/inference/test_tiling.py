@@ -6,8 +6,8 @@ import torch
 from raydet.boxes import Detections, corners, from_polygon, iou
 from raydet.config import AugmentConfig, TrainConfig
 from raydet.data.dataset import Dataset, Sample
-from raydet.data.resize import Resize
-from raydet.data.tiles import Tiling
+from raydet.data.pixels.resize import Resize
+from raydet.data.pixels.tiles import Tiling
 from raydet.inference.manifest import MemberSpec
 from raydet.inference.member import TILES_AT_ONCE, Member
 from raydet.training.batches import Epoch, steps_per_epoch

@@ -6,7 +6,7 @@ from PIL import Image
 
 import raydet
 from raydet.config import load_config
-from raydet.data.labels import read_dataset
+from raydet.data.io.labels import read_dataset
 from raydet.errors import UserError
 from raydet.pipeline.folder import claimed
 from raydet.pipeline.plan import make_plan

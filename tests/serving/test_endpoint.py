@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import raydet
 from raydet.boxes import corners
-from raydet.data.images import read_image
+from raydet.data.pixels.images import read_image
 from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.inference.manifest import read_manifest

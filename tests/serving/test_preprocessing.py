@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import raydet
-from raydet.data.images import read_image
+from raydet.data.pixels.images import read_image
 
 
 @pytest.mark.long

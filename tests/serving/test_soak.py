@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import raydet
-from raydet.data.images import read_image
+from raydet.data.pixels.images import read_image
 from raydet.files import sha256
 from raydet.inference.manifest import read_manifest
 

@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from raydet.config import AugmentConfig, TrainConfig
-from raydet.data.images import read_image
-from raydet.data.labels import read_dataset
-from raydet.data.resize import Resize
+from raydet.data.io.labels import read_dataset
+from raydet.data.pixels.images import read_image
+from raydet.data.pixels.resize import Resize
 from raydet.detectors.protocol import Detector
 from raydet.training.batches import Epoch
 from raydet.training.learner import Learner

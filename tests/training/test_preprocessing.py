@@ -4,8 +4,8 @@ import torch
 from PIL import Image
 
 from raydet.config import load_config
-from raydet.data.predictions import read_predictions
-from raydet.data.scenes import write_scenes
+from raydet.data.io.predictions import read_predictions
+from raydet.data.pixels.scenes import write_scenes
 from raydet.ensemble import fit_fusion
 from raydet.inference.bundle import load_bundle, save_bundle
 from raydet.inference.manifest import read_manifest

@@ -6,7 +6,7 @@ from typing import Any
 
 from mmengine import Config
 
-from raydet.data.resize import Resize
+from raydet.data.pixels.resize import Resize
 from raydet.detectors.architecture import Architecture, Node, nodes, rewrite
 from raydet.detectors.checkpoint import load_all, tensors_in
 from raydet.detectors.imported import ENLARGE, Imported

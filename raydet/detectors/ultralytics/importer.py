@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from raydet.data.resize import STRIDE, Resize
+from raydet.data.pixels.resize import STRIDE, Resize
 from raydet.detectors.architecture import Architecture, Node, rewrite
 from raydet.detectors.checkpoint import State, load_all
 from raydet.detectors.imported import ENLARGE, Imported

@@ -1,0 +1,115 @@
+"""`raydet data convert`: writing labels for other tools."""
+
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from raydet.boxes import Detections
+from raydet.data.dataset import Dataset, Sample
+from raydet.data.faults import listing
+from raydet.data.io.formats import coco, csv, dota, label_studio, yolo
+from raydet.data.io.labels import read_dataset
+from raydet.data.io.legend import Legend
+from raydet.data.io.paired import Paired
+from raydet.data.pixels.images import image_size
+from raydet.errors import UserError
+from raydet.files import encoded_as, new_folder, protect
+from raydet.hints import Target
+
+log = logging.getLogger(__name__)
+
+
+def convert_files(
+    path: Path,
+    to: Target,
+    out: Path,
+    *,
+    rename: Mapping[str, str] = {},
+    ignore: Collection[str] = (),
+    legend: Legend | None = None,
+    carve: bool = False,
+    predictions: Path | None = None,
+    min_score: float = 0,
+    url_prefix: str = label_studio.LOCAL_FILES,
+) -> Dataset:
+    """Write the labels at `path` in another format, and return them.
+
+    Label Studio tasks also take `predictions`, or predictions alone if `path` is a CSV file with scores.
+    """
+    legend = legend or Legend()
+    if predictions and to != "label-studio":
+        raise UserError(f"{predictions}: only Label Studio tasks hold predictions. Give --to label-studio.")
+    protect(filter(None, [path, predictions, legend.names, legend.images]), out)
+    with encoded_as(legend.encoding):
+        scored = path.suffix.lower() == ".csv" and csv.has_scores(path)
+    if to == "label-studio" and (predictions or scored):
+        paired = Paired.read(path, {"predictions": predictions or path}, rename, ignore, legend)
+        named, splits = paired.members["predictions"], paired.predicted_splits()
+        samples = tuple(sample for sample in paired.dataset.samples if sample.split in splits)
+        dataset = replace(paired.dataset, samples=samples)
+        found = [named.get(sample.name, Detections.of()) for sample in samples]
+        found = [boxes[boxes.scores >= min_score] for boxes in found]
+        _protect_images(dataset, out)
+        label_studio.write_tasks(out, _sized(dataset, True, found), found, bool(predictions), url_prefix)
+        return dataset
+    if scored:
+        log.warning("%s: its boxes become labels, whatever their scores.", path)
+    dataset = read_dataset(path, rename=rename, ignore=ignore, hints=legend)
+    if carve:
+        from raydet.data import splits as carving  # SciPy is slow to load
+
+        dataset = carving.carve(dataset, path)
+    _protect_images(dataset, out)
+    write_dataset(dataset, to, out, url_prefix)
+    return dataset
+
+
+def _protect_images(dataset: Dataset, out: Path) -> None:
+    protect((sample.path for sample in dataset.samples if sample.path), out)
+
+
+def write_dataset(
+    dataset: Dataset, to: Target, out: Path, url_prefix: str = label_studio.LOCAL_FILES
+) -> None:
+    """Write one file, or a new folder that also holds copies of the images. It appears when it is whole."""
+    if to == "csv":
+        return csv.write_labels(out, _sized(dataset, needed=False))
+    if to in ("yolo", "yolo-obb", "label-studio") and (
+        count := sum(one.difficult.sum() for one in dataset.truth)
+    ):
+        log.warning("%s has no mark for difficult objects, so %d become ordinary ones.", to, count)
+    if to == "yolo" and dataset.oriented:
+        log.warning("yolo has no angles, so each box becomes its upright hull. yolo-obb keeps them.")
+    if to != "dota":
+        dataset = _sized(dataset, needed=to != "coco")
+    if to == "label-studio":
+        return label_studio.write_tasks(out, dataset, url_prefix=url_prefix)
+    if to == "coco" and out.suffix.lower() == ".json":
+        return coco.write_file(out, dataset)
+    with new_folder(out) as folder:
+        if to == "coco":
+            return coco.write_folder(folder, dataset)
+        if to == "dota":
+            return dota.write_labels(folder, dataset)
+        return yolo.write_labels(folder, dataset, rotated=to == "yolo-obb")
+
+
+def _sized(dataset: Dataset, needed: bool, found: list[Detections] | None = None) -> Dataset:
+    """With each size that the labels lack from the image, if that is there."""
+
+    def sized(sample: Sample) -> Sample:
+        return sample if sample.size or not sample.path else replace(sample, size=image_size(sample.path))
+
+    samples = tuple(map(sized, dataset.samples))
+    unknown = [
+        sample.name
+        for sample, boxes in zip(samples, found or dataset.truth, strict=True)
+        if not sample.size and len(sample.objects) + len(boxes)
+    ]
+    if needed and unknown:
+        raise UserError(
+            f"This format is in fractions of each image, but the size of {listing(unknown, 5)} is unknown. "
+            "Give the images' folder as --images, or give --image-size."
+        )
+    return replace(dataset, samples=samples)

@@ -1,0 +1,108 @@
+"""CSV with a row per box: raydet's own columns, or the common `filename ... xmin,ymin,xmax,ymax`."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from raydet.boxes import Detections
+from raydet.data.dataset import SPLIT_NAMES, Dataset, Predictions
+from raydet.data.faults import Faults, flag
+from raydet.data.io.collector import Collector, Image, box_between
+from raydet.data.io.documents import Finder
+from raydet.data.io.reading import Reading, stated_size
+from raydet.data.io.table import Row, Table, as_text, write_table
+from raydet.data.names import stem
+
+ROTATED = ("cx", "cy", "w", "h", "angle_deg")
+UPRIGHT = ("xmin", "ymin", "xmax", "ymax")
+FORMS = (("image", "class", *ROTATED), ("filename", "class", *UPRIGHT))
+NUMERIC = (*ROTATED, *UPRIGHT, "score", "width", "height")
+
+
+def read_labels(file: Path, reading: Reading, _: Finder) -> None:
+    table = Table(file, FORMS, NUMERIC)
+    for line, row in table.rows(reading.faults):
+        try:
+            image = _image(table, row, reading)
+            _describe(table, row, image)
+            if box := _box(table, row):
+                difficult = flag(row.get("difficult", ""), "difficult")
+                reading.add(image, table.text(row, "class"), box, difficult=difficult)
+        except ValueError as error:
+            reading.faults.add(file, line, error)
+
+
+def has_scores(path: Path) -> bool:
+    return "score" in Table(path, FORMS, ()).columns
+
+
+def read_predictions(path: Path) -> Predictions:
+    table, collector = Table(path, [(*form, "score") for form in FORMS], NUMERIC), Collector()
+    with Faults(path) as faults:
+        for line, row in table.rows(faults):
+            try:
+                image = _image(table, row, collector)
+                if box := _box(table, row):
+                    collector.add(image, table.text(row, "class"), box, table.number(row, "score"))
+            except ValueError as error:
+                faults.add(path, line, error)
+    return collector.predictions(path)
+
+
+def write_predictions(path: Path, classes: Sequence[str], found: Iterable[tuple[str, Detections]]) -> None:
+    """Write each image's boxes as they arrive, with every digit. The file appears once it is whole."""
+    rows = (row for image, boxes in found for row in _rows(image, boxes, classes, boxes.scores.tolist()))
+    write_table(path, [*FORMS[0], "score"], rows)
+
+
+def write_labels(path: Path, dataset: Dataset) -> None:
+    rows = (
+        [*row, *(sample.size or ("", "")), sample.split]
+        for sample in dataset.samples
+        for row in _rows(
+            sample.name, sample.objects, dataset.classes, (1 * sample.objects.difficult).tolist()
+        )
+    )
+    write_table(path, [*FORMS[0], "difficult", "width", "height", "split"], rows)
+
+
+def _rows(image: str, found: Detections, classes: Sequence[str], last: Sequence[float]) -> list[list[object]]:
+    numbers = np.column_stack([found.boxes[:, :4], np.degrees(found.boxes[:, 4])]).tolist()
+    rows = [
+        [as_text(classes[label]), *box, value]
+        for label, box, value in zip(found.labels, numbers, last, strict=True)
+    ]
+    return [[as_text(image), *row] for row in rows or [[""] * 7]]
+
+
+def _image(table: Table, row: Row, collector: Collector) -> Image:
+    name = table.text(row, table.form[0]).replace("\\", "/")
+    if len(row) == 1 and name == stem(name):
+        raise ValueError(
+            f"{next(iter(row.values()))!r} is neither a row nor an image's name. Remove the line."
+        )
+    return collector.image(name)
+
+
+def _box(table: Table, row: Row) -> Sequence[float] | None:
+    """None for a row that only declares an image."""
+    columns = ROTATED if "cx" in table.form else UPRIGHT
+    if not row.get("class") and not any(table.number(row, name) for name in columns if row.get(name)):
+        return None
+    values = [table.number(row, name) for name in columns]
+    return (*values[:4], math.radians(values[4])) if columns is ROTATED else box_between(*values)
+
+
+def _describe(table: Table, row: Row, image: Image) -> None:
+    if split := row.get("split"):
+        if split.lower() not in SPLIT_NAMES:
+            raise ValueError(f"split is {split!r}. Write train, val or test.")
+        image.assign(SPLIT_NAMES[split.lower()])
+    if row.get("width") or row.get("height"):
+        if not (size := stated_size(table.number(row, "width"), table.number(row, "height"))):
+            return
+        if image.size not in (None, size):
+            raise ValueError(f"the image's size is {size} here and {image.size} above. Give it one size.")
+        image.size = size

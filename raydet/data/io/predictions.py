@@ -1,0 +1,108 @@
+"""Saved predictions: reading them, and lining them up with labels or with each other."""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from raydet.boxes import Detections
+from raydet.data.classes import changed, label_map, relabel
+from raydet.data.dataset import Dataset, Predictions
+from raydet.data.faults import Faults, listing
+from raydet.data.io.formats import class_results, coco_results, csv, yolo_results
+from raydet.data.io.formats.csv import write_predictions
+from raydet.data.io.legend import Legend
+from raydet.data.names import ImageIndex
+from raydet.errors import UserError
+from raydet.files import encoded_as
+
+__all__ = [
+    "align",
+    "all_images",
+    "load_predictions",
+    "read_predictions",
+    "rename_classes",
+    "write_predictions",
+]
+
+log = logging.getLogger(__name__)
+
+
+def load_predictions(path: Path, legend: Legend | None = None) -> Predictions:
+    """Read raydet's CSV, COCO results, or VOC, DOTA or YOLO text: one such file, or their folder."""
+    if not path.exists():
+        raise UserError(f"{path}: no such file or folder. Check the path.")
+    legend = legend or Legend()
+    with encoded_as(legend.encoding):
+        if path.is_file() and path.suffix.lower() == ".json":
+            predictions = coco_results.read_predictions(path, legend)
+        elif path.is_file() and path.suffix.lower() != ".txt":
+            predictions = csv.read_predictions(path)
+        elif class_results.recognises(path):
+            predictions = class_results.read_predictions(path)
+        else:
+            predictions = yolo_results.read_predictions(path, legend)
+    if not predictions.classes:
+        log.warning("%s: holds no boxes.", path)
+    return predictions
+
+
+def read_predictions(path: Path, dataset: Dataset) -> list[Detections]:
+    """The boxes for each of `dataset.samples`. An image or a class that it lacks is an error."""
+    names = [sample.name for sample in dataset.samples]
+    found = align(load_predictions(path, Legend(samples=dataset.samples)), names, dataset.classes)
+    boxes = [found.get(name, Detections.of()) for name in names]
+    return boxes if dataset.oriented else [image.upright() for image in boxes]
+
+
+def rename_classes(
+    predictions: Predictions, classes: Collection[str], rename: Mapping[str, str], ignore: Collection[str]
+) -> Predictions:
+    """Change the classes that are not among `classes` yet: a run's own predictions are renamed already."""
+    rename = {old: new for old, new in rename.items() if old not in classes}
+    names = changed(predictions.classes, rename, [name for name in ignore if name not in classes])
+    kept = tuple(sorted({name for name in names if name is not None}))
+    labels = label_map(names, kept)
+    images = {name: relabel(found, labels) for name, found in predictions.images.items()}
+    return replace(predictions, classes=kept, images=images)
+
+
+def align(predictions: Predictions, images: Iterable[str], classes: Sequence[str]) -> dict[str, Detections]:
+    """The boxes under their names in `images`, with labels that index `classes`."""
+    source, index = predictions.source, ImageIndex(images)
+    own_names: dict[str, str] = {}
+    unknown = []
+    with Faults(source) as faults:
+        if strange := [name for name in predictions.classes if name not in classes]:
+            cause = f"unknown class {listing(strange)}; the classes are {listing(classes)}"
+            faults.add(source, None, f"{cause}. Use --rename OLD=NEW or --ignore NAME.")
+        for name in predictions.images:
+            try:
+                if (match := index.find(name)) is None:
+                    unknown.append(name)
+                elif own_names.setdefault(match, name) != name:
+                    raise ValueError(f"{own_names[match]!r} and {name!r} both mean {match!r}. Use one name.")
+            except ValueError as error:
+                faults.add(source, None, error)
+        if unknown:
+            cause = f"the labels have no image {listing(unknown, 5)}"
+            faults.add(source, None, f"{cause}. Give the labels of these images, empty ones included.")
+    labels = label_map(predictions.classes, classes)
+    return {match: relabel(predictions.images[name], labels) for match, name in own_names.items()}
+
+
+def all_images(members: Iterable[Predictions]) -> list[str]:
+    """Every image that some member names, sorted, each under the fullest of its names."""
+    index = ImageIndex()
+    names: list[str] = []
+    for member in sorted(members, key=lambda member: -max(map(len, member.images), default=0)):
+        try:
+            new = [name for name in member.images if index.find(name) is None]
+        except ValueError as error:
+            raise UserError(f"{member.source}: {error}") from error
+        if names and new and len(new) == len(member.images):
+            raise UserError(f"{member.source}: shares no image with the other members. Give the same images.")
+        names += new
+        for name in new:
+            index.add(name)
+    return sorted(names)

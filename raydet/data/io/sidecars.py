@@ -1,0 +1,158 @@
+"""Formats with a label file for each image: pairing the two, and finding each image's split."""
+
+import re
+from functools import cached_property
+from os.path import normpath
+from pathlib import Path, PureWindowsPath
+
+from raydet.data.dataset import SPLIT_NAMES
+from raydet.data.io.collector import Image
+from raydet.data.io.formats.lines import lines
+from raydet.data.io.reading import Reading
+from raydet.data.io.recognise import SUFFIXES, formats_of
+from raydet.data.io.tree import Tree, split_of, without_roles
+from raydet.data.names import ImageIndex, list_files, stem, subfolders
+from raydet.errors import UserError
+
+NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
+
+
+class Sidecars:
+    def __init__(self, reading: Reading, kind: str) -> None:
+        self.reading, self.tree, self.kind = reading, reading.tree, kind
+        _refuse_outer_folder(self.tree)
+        self._names = {without_roles(name): name for name in self.tree.images}
+        self._index = ImageIndex(self._names)
+        self._labelled: dict[str, str] = {}  # images, by the label file's name, which split lists may use
+
+    def files(self) -> list[tuple[str, Path]]:
+        """Each label file, under its name without the suffix. Notes and lists often lie among them."""
+        files, found = self.tree.labels(SUFFIXES[self.kind]), []
+        kinds = formats_of(files)
+        others = set(kinds.values()) - {self.kind} if self.kind in kinds.values() else set()
+        for name, file in files.items():
+            with self.reading.at(file):
+                key = _key(name)
+                is_label = file == self.tree.given or (kinds.get(name) not in others and self._find(key))
+                if not is_label and _is_known_aside(name):
+                    continue
+                if is_label or (
+                    kinds.get(name) not in others and (name in kinds or without_roles(name) != name)
+                ):
+                    found.append((key, file))
+                else:
+                    self.reading.unread.append(name)
+        return found
+
+    def image(self, key: str, stated: str = "") -> Image:
+        """The image of a label file. The name that is `stated` inside is often stale, so it comes second."""
+        stated = PureWindowsPath(stated).name
+        named = key if stem(key) != key else key + stated.removeprefix(stem(stated))
+        name = self._find(named) or (stated and self._find(f"{key.rpartition('/')[0]}/{stated}".lstrip("/")))
+        self._labelled[key] = name = name or named
+        if name in self.reading.images:
+            raise ValueError(f"another file also labels {name!r}. Name each file after its own image.")
+        image = self.reading.image(name)
+        image.path = self.tree.images.get(name)
+        return image
+
+    def _find(self, name: str) -> str | None:
+        match = self._index.find(name)
+        if match is None:  # folders of any two names, such as img/ and ann/
+            namesakes = self._index.namesakes(name)
+            alike = [
+                other for other in namesakes if _split(other) in (None, _split(name)) or not _split(name)
+            ]
+            match = alike[0] if len(alike) == 1 and not self._has_own_label(alike[0]) else None
+        return match and self._names[match]
+
+    def _has_own_label(self, image: str) -> bool:
+        return stem(image) in self._keys
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        return set(map(_key, self.tree.labels(SUFFIXES[self.kind])))
+
+    def add_backgrounds(self) -> None:
+        """An image without a label file has no objects."""
+        if self.tree.given.is_dir():
+            for name, path in self.tree.images.items():
+                self.reading.image(name).path = path
+        self.reading.images = dict(sorted(self.reading.images.items()))
+
+    def finish(self) -> None:
+        """Add the backgrounds, and take the splits from lists or else from folders."""
+        self.add_backgrounds()
+        lists = _split_lists(self.tree.root) if self.tree.is_whole else []
+        lists = [path for path in lists if path.parent != self.tree.root or path.stem not in self._labelled]
+        for path in lists:
+            split = SPLIT_NAMES.get(path.stem.lower())
+            for line, entry, image in self.listed(path):
+                with self.reading.at(path, line, repr(entry)):
+                    if split or image.split != "val":  # trainval is train, less val
+                        image.assign(split or "train")
+        if not lists and self.tree.given.is_dir():
+            for key, name in self._labelled.items():
+                self.reading.image(name).split = _split(key)
+            for name, image in self.reading.images.items():
+                image.split = _split(name) or image.split
+
+    def below(self, folder: Path) -> list[tuple[str, Image]]:
+        """The images in a folder, and those whose label files are in the folder that mirrors it."""
+        prefix = without_roles(f"{folder.relative_to(normpath(self.tree.root)).as_posix()}/").removeprefix(
+            "./"
+        )
+        keys = {name: key for key, name in self._labelled.items()}
+        return [
+            (name, image)
+            for name, image in self.reading.images.items()
+            if without_roles(name).startswith(prefix) or keys.get(name, "").startswith(prefix)
+        ]
+
+    def listed(self, path: Path) -> list[tuple[int, str, Image]]:
+        """The images that a list names, one a line."""
+        keys, images, found = ImageIndex(self._labelled), ImageIndex(self.reading.images), []
+        for line, text in lines(path, named=True):
+            entry = re.sub(r"\s+\S+\.xml$", "", text)  # PaddleDetection adds the label file
+            with self.reading.at(path, line, repr(entry)):
+                name = images.find(entry) if stem(entry) != entry else None
+                if name is None and (key := keys.find(without_roles(entry.replace("\\", "/")))):
+                    name = self._labelled[key]
+                name = name or images.find(entry)
+                if name is None and self.tree.images:
+                    raise ValueError("there is no such image or label file. Add it, or remove the line.")
+                found.append((line, entry, self.reading.image(name or entry)))
+        return found
+
+
+def _refuse_outer_folder(tree: Tree) -> None:
+    """From above a data set, its splits and class names would be missed."""
+    marks = (re.fullmatch(r"(.*/)?(imagesets/.*|data\.ya?ml)", name, re.IGNORECASE) for name in tree.files)
+    roots = {mark[1] or "" for mark in marks if mark}
+    if tree.is_whole and roots and "" not in roots:
+        raise UserError(f"{tree.root}: the data set is further down. Give {tree.root / min(roots)}.")
+
+
+def _key(name: str) -> str:
+    return without_roles(name).removesuffix(Path(name).suffix)
+
+
+def _split(name: str) -> str | None:
+    return split_of(name.split("/")[:-1])
+
+
+def _is_known_aside(name: str) -> bool:
+    path = Path(name.lower())
+    is_list = "imagesets" in path.parts or (len(path.parts) == 1 and split_of([path.stem]) is not None)
+    return (path.suffix == ".txt" and is_list) or path.name in NAME_FILES or path.name.startswith("readme.")
+
+
+def _split_lists(root: Path) -> list[Path]:
+    """The list files, with `trainval` last."""
+    sets = subfolders(root, "ImageSets")
+    for folder in [*(main for one in sets for main in subfolders(one, "Main")), *sets, root]:
+        files = list_files(folder, {".txt"}, "*").values()
+        lists = [file for file in files if file.stem.lower() in SPLIT_NAMES]
+        if lists := lists + [file for file in files if file.stem.lower() == "trainval"]:
+            return lists
+    return []

@@ -1,0 +1,1 @@
+"""Images: decoding, resizing, tiling, augmenting, comparing and generating them."""

@@ -1,0 +1,135 @@
+import csv
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from shapely import Polygon
+from typer.testing import CliRunner
+
+from raydet.boxes import Detections, corners
+from raydet.cli import app
+from raydet.data.dataset import Dataset, Sample
+from raydet.data.io.convert import write_dataset
+from raydet.data.io.labels import read_dataset
+from raydet.errors import UserError
+
+CLASSES = tuple(sorted(["=1+1", "'@a", "no", "007", "tower 2", "绝缘子", 'a,"b"', "fumée: #1"]))
+OUTPUTS = [
+    ("csv", "out.csv"),
+    ("dota", "out"),
+    ("yolo", "out"),
+    ("yolo-obb", "out"),
+    ("coco", "out"),
+    ("coco", "out.json"),
+    ("label-studio", "out.json"),
+]
+
+
+def generated(root, seed, oriented):
+    rng, samples = np.random.default_rng(seed), []
+    for index, name in enumerate(["-a.png", "day 1/é.1.PNG", "day 2/é.1.png", "烟%20#.png"]):
+        size, count = tuple(rng.integers(200, 900, 2).tolist()), 6 * bool(index)
+        angles = rng.uniform(-4, 4, (count, 1)) * oriented
+        boxes = np.hstack([rng.uniform(0, 1, (count, 2)) * size, rng.uniform(2, 150, (count, 2)), angles])
+        objects = Detections.of(boxes, rng.integers(len(CLASSES), size=count), 1, rng.random(count) < 0.3)
+        (root / name).parent.mkdir(exist_ok=True)
+        Image.new("1", size).save(root / name)
+        samples.append(Sample(name, objects, root / name, size, ["train", "val", "test"][index % 3]))
+    return Dataset(CLASSES, tuple(samples), oriented)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("to", "out"), OUTPUTS)
+def test_what_is_written_reads_back(tmp_path, to, out, seed):
+    dataset = generated(tmp_path, seed, oriented=to != "yolo" and seed % 3 > 0)
+    if seed == 5:
+        dataset = replace(dataset, samples=tuple(replace(one, split="train") for one in dataset.samples))
+    write_dataset(dataset, to, tmp_path / out)
+    again = read_dataset(tmp_path / out)
+    assert (len(again.samples), again.oriented, again.notes) == (4, dataset.oriented, ())
+    for sample in dataset.samples:
+        [copy] = [one for one in again.samples if one.name.endswith(sample.name)]
+        assert (copy.split, copy.path.read_bytes()) == (sample.split, sample.path.read_bytes())
+        assert [again.classes[i] for i in copy.objects.labels] == [CLASSES[i] for i in sample.objects.labels]
+        for pair in zip(corners(sample.objects.boxes), corners(copy.objects.boxes), strict=True):
+            assert Polygon(pair[0]).hausdorff_distance(Polygon(pair[1])) < 1e-3
+        if to in ("csv", "dota", "coco"):
+            assert copy.objects.difficult.tolist() == sample.objects.difficult.tolist()
+
+
+def test_no_cell_is_a_formula(tmp_path):
+    write_dataset(generated(tmp_path, 0, True), "csv", tmp_path / "out.csv")
+    names = {
+        cell for row in csv.reader((tmp_path / "out.csv").read_text("utf-8").splitlines()) for cell in row[:2]
+    }
+    assert {"'-a.png", "'=1+1"} <= names
+    assert not any(name.startswith(tuple("=+-@")) for name in names)
+
+
+def test_names_cannot_leave_the_folder_or_share_a_file(tmp_path):
+    def named(*names):
+        return Dataset(("a",), tuple(Sample(name, Detections.of()) for name in names), False)
+
+    write_dataset(named("../../a.jpg", "/b.jpg", "C:/c.jpg"), "dota", tmp_path / "deep" / "out")
+    written = {
+        path.relative_to(tmp_path / "deep/out/labelTxt").as_posix() for path in tmp_path.rglob("*.txt")
+    }
+    assert written == {"a.txt", "b.txt", "C/c.txt"}
+    with pytest.raises(UserError, match="would share one label file"):
+        write_dataset(named("a.jpg", "a.png"), "dota", tmp_path / "other")
+    assert not (tmp_path / "other").exists()
+
+
+@pytest.fixture
+def raydet(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    head = "image,class,cx,cy,w,h,angle_deg"
+    (tmp_path / "labels.csv").write_text(
+        f"{head},width,height\na.jpg,car,30,20,20,40,0,200,100\nb.jpg,car,30,20,20,40,0,200,100"
+    )
+    (tmp_path / "found.csv").write_text(
+        f"{head},score\na.jpg,car,30,20,20,40,0,0.9\nb.jpg,car,90,60,9,9,0,0.1"
+    )
+    return lambda command: CliRunner().invoke(app, command.split(), catch_exceptions=False).stdout
+
+
+def test_conversion_and_scoring_need_no_images(raydet):
+    raydet("data convert labels.csv --to coco --out coco.json")
+    raydet("data convert coco.json --to csv --out again.csv")
+    assert read_dataset(Path("again.csv")).samples[0].size == (200, 100)
+    assert json.loads(raydet("eval coco.json found.csv --format coco --json"))["map50"] == 0.5
+
+
+def test_mistakes_go_back_for_relabelling(raydet):
+    raydet("data convert labels.csv --predictions found.csv --to label-studio --out tasks.json")
+    wrong, right = json.loads(Path("tasks.json").read_text())
+    assert (wrong["data"]["image"], wrong["data"]["mistakes"]) == ("/data/local-files/?d=b.jpg", 2)
+    [result] = right["predictions"][0]["result"]
+    assert (result["score"], result["value"].pop("rectanglelabels")) == (0.9, ["car"])
+    assert result["value"] == pytest.approx({"x": 10, "y": 0, "width": 10, "height": 40, "rotation": 0})
+
+    raydet("data convert found.csv --to label-studio --out tasks.json --image-size 200x100 --min-score 0.5")
+    tasks = json.loads(Path("tasks.json").read_text())
+    assert [(len(task["predictions"][0]["result"]), "annotations" in task) for task in tasks] == [
+        (1, False),
+        (0, False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("labels.csv --to csv --out labels.csv", "would change the input"),
+        ("labels.csv --to yolo --out .", "exists already"),
+        ("found.csv --to yolo --out new", "size of 'a.jpg', 'b.jpg' is unknown"),
+        ("labels.csv --to csv --out a.csv --predictions found.csv", "only Label Studio"),
+        ("labels.csv --to csv --out a.csv --encoding klingon", "not an encoding"),
+        ("labels.csv --to csv --out a.csv --image-size big", "not a size"),
+    ],
+)
+def test_mistaken_conversions(raydet, options, cause):
+    with pytest.raises(UserError, match=cause):
+        raydet(f"data convert {options}")
