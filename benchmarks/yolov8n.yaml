@@ -1,5 +1,5 @@
 # YOLOv8n-OBB at the size and length of the stock trainer's run in docs/speed.md.
-extends: thermal-cpu
+extends: thermal-families-cpu
 members:
   oriented-rcnn: null
   s2anet: null

@@ -1,20 +1,27 @@
-# Three members for small objects in 640x512 thermal images (HIT-UAV), sized for two CPU cores.
+# Two Oriented R-CNNs for small objects in 640x512 thermal images (HIT-UAV), one on each of two CPU cores.
 data:
   rename: {OtherVehicle: Car}
   ignore: [DontCare]
 
 members:
-  oriented-rcnn:
-    model: {name: oriented-rcnn, backbone: resnet18, width: 64, head_width: 256, anchor_size: 4, rois: 128, proposals: 500}
+  rcnn-resnet50:
+    model: &model
+      name: oriented-rcnn
+      backbone: resnet50
+      width: 64
+      head_width: 256
+      anchor_size: 4
+      rois: 192 # most of the proposals, so that the hard false alarms are among them
+      proposals: 300
     train:
-      epochs: 30
-      lr: 0.001
-      val_every: 5
-      augment: {crop: 256, mosaic: 0.5, rotation: 0} # most people are labelled upright
-  s2anet:
-    model: {name: s2anet, backbone: resnet18, width: 64, anchor_size: 2.5, head_norm: true}
-    train: {epochs: 14, lr: 0.001, val_every: 14, augment: &crops {crop: 256, mosaic: 0.5}}
-  yolov8n:
-    model: yolov8
-    weights: scratch
-    train: {epochs: 26, batch_size: 8, lr: 0.002, val_every: 13, augment: *crops}
+      epochs: 36
+      lr: 0.0004
+      val_every: 18
+      augment: &augment {crop: 224, mosaic: 1, brightness: 0.4, rotation: 0} # most people are labelled upright
+  rcnn-resnet18:
+    model: {<<: *model, backbone: resnet18, rois: 256}
+    train:
+      epochs: 48
+      lr: 0.0015
+      val_every: 12
+      augment: {<<: *augment, crop: 256, near_objects: 0.6}
