@@ -14,14 +14,14 @@ members:
       rois: 192 # most of the proposals, so that the hard false alarms are among them
       proposals: 300
     train:
-      epochs: 36
+      epochs: 32
       lr: 0.0004
-      val_every: 18
+      val_every: 16
       augment: &augment {crop: 224, mosaic: 1, brightness: 0.4, rotation: 0} # most people are labelled upright
   rcnn-resnet18:
     model: {<<: *model, backbone: resnet18, rois: 256}
     train:
-      epochs: 48
+      epochs: 42
       lr: 0.0015
-      val_every: 12
+      val_every: 14
       augment: {<<: *augment, crop: 256, near_objects: 0.6}
