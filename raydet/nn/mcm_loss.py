@@ -18,8 +18,9 @@ Rule = Literal["nearest", "mean", "none"]
 class MCMLoss(StatefulLoss):
     """Draws each embedding to its class's proxies and away from all others. `classes` counts the background.
 
-    Proxies learn by gradient, and `after_step` then moves each toward the step's embeddings: those nearest to
-    it, or by the rule "mean", all of its class. That is eq. 3 as printed, and it merges a class's proxies.
+    Proxies learn by gradient, and `after_step` then moves each toward the mean of its class in the step. That
+    is eq. 3, and it merges a class's proxies. By the rule "nearest" each follows only the embeddings nearest
+    to it, but that can drive them so far apart that no embedding is near them all, as the loss demands.
     `balanced` gives every class in the batch the same weight, however many samples it has.
     """
 
@@ -30,7 +31,7 @@ class MCMLoss(StatefulLoss):
         proxies: int = 3,
         scale: float = 32,
         margin: float = 0,
-        ema: Rule = "nearest",
+        ema: Rule = "mean",
         balanced: bool = False,
     ) -> None:
         super().__init__()

@@ -73,6 +73,20 @@ def test_the_ema_step(rule, expected):
     assert loss.proxies[1].tolist() == [[0, 3], [0, -3]]
 
 
+def test_the_default_rule_lets_the_loss_fall_where_background_surrounds_the_centre():
+    """As in a RoI head: the features are centred, and most of them are background."""
+    loss, layer, labels = MCMLoss(2, 16), torch.nn.Linear(16, 16, bias=False), (torch.arange(128) < 8).long()
+    optimizer, values = torch.optim.Adam([*loss.parameters(), *layer.parameters()], 1e-3), []
+    for _ in range(200):
+        features = torch.randn(128, 16) + labels[:, None]
+        optimizer.zero_grad()
+        (value := loss(layer(features - features.mean(dim=0)), labels)).backward()
+        optimizer.step()
+        loss.after_step()
+        values.append(value.item())
+    assert sum(values[-10:]) < sum(values[:10]) / 4
+
+
 def test_only_the_printed_rule_merges_a_class_s_proxies():
     spreads = {}
     for rule in ("nearest", "mean"):
