@@ -39,6 +39,16 @@ def test_an_interrupted_run_ends_with_the_same_weights(make_job, monkeypatch, na
     assert [event.step for event in logged.Scalars("val/map50")] == [2, 4, 6]
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", ["yolo", "rcnn"])
+def test_a_run_moves_between_the_cpu_and_a_gpu(make_job, name):
+    job = make_job(name, "train.epochs=4", "train.val_every=1")
+    for pause, device in [(1, "cuda"), (2, "cuda"), (3, "cpu"), (None, "cuda")]:
+        loop.work(replace(job, pause=pause), torch.device(device))
+    assert job.done
+    assert list(job.history().val_map50) == [1, 2, 3, 4]
+
+
 def test_a_pause_changes_nothing(make_job):
     unbroken, paused = make_job("yolo", *SHORT, out="a"), make_job("yolo", *SHORT, out="b")
     loop.work(unbroken, CPU)
