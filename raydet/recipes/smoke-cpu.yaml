@@ -1,18 +1,29 @@
-# The two wildfire papers' detectors, and the YOLOv8 that LDENet builds on, for 640x480 tower-camera images.
-# Sized for two CPU cores: the first member takes one, and the other two share the second.
+# The two wildfire papers' detectors and a deeper Oriented R-CNN, for 640x480 tower-camera images on two CPU cores.
+# The first member takes one core, and the other two share the second.
 members:
-  mcm-oriented-rcnn:
-    model:
-      name: mcm-oriented-rcnn
-      backbone: resnet18
+  rcnn-resnet50:
+    model: &rcnn
+      name: oriented-rcnn
+      backbone: resnet50
       width: 64
       head_width: 256
       anchor_size: 4
       rois: 128
       proposals: 300
+      zoom: 0.6
+    train:
+      epochs: 18
+      lr: 0.0004
+      val_every: 6
+      augment: {crop: 224, scale: 1.5, mosaic: 0.5}
+  mcm-oriented-rcnn:
+    model:
+      <<: *rcnn
+      name: mcm-oriented-rcnn
+      backbone: resnet18
       mcm_width: 64
       mcm_balanced: true
-      zoom: 0.6
+      mcm_ema: none # it learnt fastest, and the number of proxies then matters
     train:
       epochs: 16
       lr: 0.0007
@@ -21,13 +32,9 @@ members:
   ldenet:
     model: {name: ldenet, size: n, zoom: 0.5}
     weights: scratch
-    train: &yolo
+    train:
       epochs: 36
       batch_size: 8
       lr: 0.002
       val_every: 4
       augment: {crop: 192, scale: 1.5, mosaic: 0.5}
-  yolov8n:
-    model: {name: yolov8, size: n, zoom: 0.5}
-    weights: scratch
-    train: *yolo
