@@ -84,4 +84,6 @@ def _describe(job: Job, status: Status) -> str:
     parts.append(f"loss {status.loss:.3f}" if status.stage == "training" else status.stage)
     if status.val_map50 is not None:
         parts.append(f"val mAP50 {status.val_map50:.3f}")
-    return ", ".join([*parts, f"{minutes}:{seconds:02d} left"])
+    if status.stage != "predicting":  # only training steps update the estimate
+        parts.append(f"{minutes}:{seconds:02d} left")
+    return ", ".join(parts)
