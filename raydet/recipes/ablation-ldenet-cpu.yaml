@@ -1,4 +1,4 @@
-# LDENet's ablation on 640x480 tower-camera images, sized for about 90 minutes on two CPU cores.
+# LDENet's ablation on 640x480 tower-camera images, sized for two CPU cores.
 extends: ablation-ldenet
 members:
   ldenet:

@@ -1,4 +1,4 @@
-# The improved Oriented R-CNN's ablation on 640x480 tower-camera images, sized for about 90 minutes on two CPU cores.
+# The improved Oriented R-CNN's ablation on 640x480 tower-camera images, sized for two CPU cores.
 extends: ablation-mcm
 data: null
 members:
@@ -8,7 +8,7 @@ members:
       epochs: 10
       val_every: 10 # no choice of epoch, which would flatter the noisier rows
       optimizer: adamw
-      lr: 0.0002
+      lr: 0.0004
       weight_decay: null
       warmup_steps: null
       warmup_from: null
