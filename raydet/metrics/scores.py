@@ -32,17 +32,17 @@ class ClassScores(BaseModel):
 
 
 class Scores(BaseModel):
-    """Each figure is the mean over the classes that have it, or 0 if none does."""
+    """Means over the classes that have each figure. If none does, LaECE is None and the rest are 0."""
 
     map50: float  # area under the curve
     map50_11pt: float
     map75: float
     map50_95: float
-    laece: float
+    laece: float | None
     precision: float
     recall: float
     f1: float
-    laece_operating: float
+    laece_operating: float | None
     operating_point: Literal["best F1", "stored thresholds"]  # of the four figures above
     per_class: dict[str, ClassScores]
 
@@ -68,19 +68,19 @@ def evaluate(
         for label, name in enumerate(classes)
     }
 
-    def mean(figure: str) -> float:
+    def mean(figure: str) -> float | None:
         values = [value for scores in per_class.values() if (value := getattr(scores, figure)) is not None]
-        return sum(values) / max(len(values), 1)
+        return sum(values) / len(values) if values else None
 
     return Scores(
-        map50=mean("ap50"),
-        map50_11pt=mean("ap50_11pt"),
-        map75=mean("ap75"),
-        map50_95=mean("ap50_95"),
+        map50=mean("ap50") or 0,
+        map50_11pt=mean("ap50_11pt") or 0,
+        map75=mean("ap75") or 0,
+        map50_95=mean("ap50_95") or 0,
         laece=mean("laece"),
-        precision=mean("precision"),
-        recall=mean("recall"),
-        f1=mean("f1"),
+        precision=mean("precision") or 0,
+        recall=mean("recall") or 0,
+        f1=mean("f1") or 0,
         laece_operating=mean("laece_operating"),
         operating_point="best F1" if thresholds is None else "stored thresholds",
         per_class=per_class,

@@ -98,6 +98,13 @@ def test_operating_points():
     )
 
 
+def test_no_boxes_are_not_perfect_calibration():
+    nothing = evaluate([row([0])], [row([])], ["a"])
+    assert (nothing.laece, nothing.laece_operating) == (None, None)
+    timid = evaluate([row([0])], [row([0], scores=[0.3])], ["a"], {"a": 0.5})
+    assert (timid.laece, timid.laece_operating) == (pytest.approx(0.7), None)
+
+
 @pytest.mark.parametrize(("truth", "found"), [([row([0])], [row([])]), ([row([])], [row([0])]), ([], [])])
 def test_nothing_to_match_scores_zero(truth, found):
     scores = evaluate(truth, found, ["a"])

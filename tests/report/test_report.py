@@ -95,5 +95,5 @@ def test_a_member_that_finds_nothing_is_best_at_nothing(fitted, tmp_path):
     html = page(tmp_path, study_ensemble(*fitted, test, FACTS, "Timed on a desk."))
     scores = html[html.index("LaECE at thresholds") :]
     row = next(row for row in scores.split("<tr") if SECOND in row)
-    assert "0.0000" in row
+    assert re.findall("<td>(.*?)</td>", row)[7:9] == ["0.2000", "–"]  # noqa: RUF001
     assert 'class="best"' not in row
