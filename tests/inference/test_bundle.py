@@ -129,3 +129,16 @@ def test_drawing_outlines_the_turned_box():
     assert picture[641, 641].any()  # the middle of a short side, clockwise from the right
     assert not picture[359, 641].any()
     assert not picture[500, 500].any()
+
+
+def test_no_caption_covers_a_better_one():
+    def drawn(*scores):
+        found = Detections.of([[500, 500, 100, 40, 0]] * len(scores), scores=scores)
+        return np.asarray(draw(np.zeros((960, 960, 3), np.uint8), found, ["a"]))
+
+    best, two, three = drawn(0.9), drawn(0.6, 0.9), drawn(0.3, 0.9, 0.6)
+    assert best[:478].any()
+    assert not best[523:].any()
+    assert np.array_equal(two[:500], best[:500])
+    assert two[523:].any()
+    assert np.array_equal(three, two)
