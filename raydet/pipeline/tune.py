@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from optuna.trial import FrozenTrial
@@ -62,7 +63,7 @@ def _open_ledger(sweep: Sweep, record: dict[str, Any] | None) -> Ledger:
             "tune.concurrent and the resources may change: choose a new folder for this one."
         )
     url = sweep.tune.storage or URL.create("sqlite", database=str(store.path / "study.db")).render_as_string()
-    ledger = Ledger(url, name, sweep.space, store.push)
+    ledger = Ledger(url, name, sweep.space, partial(_record, sweep))
     folder.write_record(store, "tune", sweep.fingerprint, study=name, own_file=own_file)
     write_text(store.path / "config.yaml", as_yaml(sweep.config.model_dump(mode="json", exclude_unset=True)))
     return ledger
@@ -84,12 +85,17 @@ def _run(sweep: Sweep, ledger: Ledger, address: str | None) -> None:
         run_trials(ledger, task_for, Common(sweep.job.dataset, sweep.objective, share, grace), at_once)
 
 
+def _record(sweep: Sweep, ended: list[FrozenTrial]) -> list[results.Outcome]:
+    trials = [results.Outcome.of(trial, sweep.own) for trial in ended]
+    results.write_trials(sweep.store.path / "trials.csv", trials)
+    sweep.store.push()
+    return trials
+
+
 def _conclude(sweep: Sweep, ledger: Ledger) -> Tuned:
     out, ended = sweep.store.path, ledger.ended()
-    trials = [results.Outcome.of(trial, sweep.own) for trial in ended]
-    results.write_trials(out / "trials.csv", trials)
+    trials = _record(sweep, ended)
     if not (scores := results.completed(trials)):
-        sweep.store.push()
         raise UserError(
             f"No trial completed; see {sweep.store.locate(out / 'trials.csv')}. {trials[0].cause}"
         )

@@ -16,7 +16,9 @@ log = logging.getLogger(__name__)
 class Ledger:
     """Each change is one transaction, so a kill leaves every trial either ended or ready to go on."""
 
-    def __init__(self, url: str, name: str, space: Search | Grid, on_end: Callable[[], None]) -> None:
+    def __init__(
+        self, url: str, name: str, space: Search | Grid, on_end: Callable[[list[FrozenTrial]], object]
+    ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:
             self.storage = optuna.storages.RDBStorage(url)
@@ -77,4 +79,4 @@ class Ledger:
     def _end(self, trial: FrozenTrial, state: TrialState, words: str, score: float | None = None) -> None:
         self.study.tell(trial.number, score, state)
         log.info("Trial %d: %s", trial.number, words)
-        self.on_end()
+        self.on_end(self.ended())

@@ -135,6 +135,18 @@ def test_a_sweep_prunes_records_failures_and_writes_a_recipe(recipe, scenes, fin
         raydet.tune(load_config(recipe, [f"{LR}=[0.003, 0.001]"]), scenes, tmp_path)
 
 
+def test_the_table_holds_each_trial_as_soon_as_it_ends(recipe, few_scenes, tmp_path, monkeypatch):
+    def one_trial_then_ctrl_c(sweep, ledger, address):
+        ledger.complete(ledger.begin(), 0.25)
+        ledger.begin()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("raydet.pipeline.tune._run", one_trial_then_ctrl_c)
+    with pytest.raises(KeyboardInterrupt):
+        raydet.tune(load_config(recipe, [f"{LR}=[0.003, 0.001]"]), few_scenes, tmp_path)
+    assert [(row["trial"], row["score"]) for row in table(tmp_path / "trials.csv")] == [("0", "0.25")]
+
+
 @pytest.mark.long
 def test_a_killed_sweep_continues_and_opens_in_the_dashboard(recipe, scenes, tmp_path, wait_until, free_port):
     command = [sys.executable, "-m", "raydet", "tune", recipe, "--data", scenes, "--out", tmp_path, *SHORT]

@@ -11,7 +11,7 @@ from raydet.tuning.space import Grid, Search
 
 @pytest.fixture
 def open_ledger(tmp_path):
-    return lambda space: Ledger(f"sqlite:///{tmp_path}/study.db", "study", space, lambda: None)
+    return lambda space: Ledger(f"sqlite:///{tmp_path}/study.db", "study", space, lambda ended: None)
 
 
 def drain(ledger, score=lambda settings: 0.5):
