@@ -1,5 +1,8 @@
 # YOLOv8n-OBB at the size and length of the stock trainer's run in docs/speed.md.
 extends: thermal-families-cpu
+data:
+  rename: {OtherVehicle: Car}
+  ignore: [DontCare]
 members:
   oriented-rcnn: null
   s2anet: null

@@ -1,8 +1,4 @@
 # Two Oriented R-CNNs for small objects in 640x512 thermal images (HIT-UAV), one on each of two CPU cores.
-data:
-  rename: {OtherVehicle: Car}
-  ignore: [DontCare]
-
 members:
   rcnn-resnet50:
     model: &model

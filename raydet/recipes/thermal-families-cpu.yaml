@@ -1,8 +1,4 @@
 # A detector of each family for 640x512 thermal images, on two CPU cores. Less accurate than thermal-cpu.
-data:
-  rename: {OtherVehicle: Car}
-  ignore: [DontCare]
-
 members:
   oriented-rcnn:
     model: {name: oriented-rcnn, backbone: resnet18, width: 64, head_width: 256, anchor_size: 4, rois: 128, proposals: 500}
