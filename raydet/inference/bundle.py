@@ -12,6 +12,7 @@ from raydet.boxes import Detections
 from raydet.config import ServeConfig
 from raydet.data.pixels.images import Pixels, read_image
 from raydet.data.pixels.levels import Levels
+from raydet.data.seen import SEEN, SEEN_FILE, Seen
 from raydet.ensemble import Fusion
 from raydet.errors import UserError
 from raydet.files import new_folder, sha256, write_text
@@ -112,6 +113,7 @@ def save_bundle(
     fusion: Fusion,
     fallbacks: Sequence[Fusion] = (),
     serve: ServeConfig = ServeConfig(),  # noqa: B008 (it is frozen)
+    seen: Seen | None = None,
 ) -> None:
     """Write a new bundle from each member's spec and weights file."""
     with new_folder(folder) as draft:
@@ -128,3 +130,5 @@ def save_bundle(
             libraries={name: version(name) for name in LIBRARIES},
         )
         write_text(draft / "manifest.json", manifest.model_dump_json(indent=1))
+        if seen:
+            (draft / SEEN_FILE).write_bytes(SEEN.dump_json(seen))

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from raydet.data.pixels.images import Pixels
+from raydet.data.seen import SEEN_FILE
 from raydet.errors import UserError
 from raydet.files import new_folder
 from raydet.inference.bundle import CPU, load_member
@@ -61,6 +62,8 @@ def export(bundle: Location, out: Path | str, fp32: bool = False) -> dict[str, s
         libraries = manifest.libraries | {"openvino": version("openvino")}
         manifest = manifest.model_copy(update={"members": members, "libraries": libraries})
         (draft / "manifest.json").write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        if (folder / SEEN_FILE).exists():
+            shutil.copyfile(folder / SEEN_FILE, draft / SEEN_FILE)
     return runs_on
 
 

@@ -65,9 +65,8 @@ def conclude(plan: Plan, out: Path) -> None:
             ensemble=evaluate(truth, fused, dataset.classes, fusion.thresholds),
         )
     chosen = {name: (job.spec, job.weights) for name, job in plan.jobs.items() if name in fusion.members}
-    save_bundle(
-        out / "bundle", chosen, fusion, fit_fallbacks(val, found["val"], fusion, config), plan.config.serve
-    )
+    fallbacks = fit_fallbacks(val, found["val"], fusion, config)
+    save_bundle(out / "bundle", chosen, fusion, fallbacks, plan.config.serve, plan.seen)
     test = (
         (splits["test"], found["test"]) if "test" in splits and scores["test"].ensemble.has_objects else None
     )

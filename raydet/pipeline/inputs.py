@@ -2,19 +2,21 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from raydet.config import DataConfig
+from raydet.config import Config
 from raydet.data.check import size_mismatch
 from raydet.data.dataset import SPLITS, Dataset, Sample
 from raydet.data.faults import Faults
 from raydet.data.io.labels import read_dataset
 from raydet.data.pixels.images import image_span, read_image
 from raydet.data.pixels.levels import Span
+from raydet.data.seen import USES, Seen, merged, past_uses, read_seen, without_leaks
 from raydet.data.splits import carve
 from raydet.errors import UserError
 from raydet.files import sha256
@@ -33,7 +35,10 @@ class _Image:
 class Inputs:
     """Whatever opens the images waits until it is asked for, so that a wrong setting is reported first."""
 
-    def __init__(self, config: DataConfig, data: Location) -> None:
+    def __init__(self, recipe: Config, data: Location, more_weights: Iterable[str] = ()) -> None:
+        """`more_weights` are those that a sweep's trials start from."""
+        config = recipe.data
+        self.inherited = read_seen([*(member.weights for member in recipe.members.values()), *more_weights])
         self.mirrors: dict[str, Path] = {}
         self.path = self._local(data)
         hints = Hints(
@@ -45,7 +50,8 @@ class Inputs:
         )
         whole = read_dataset(self.path, rename=config.rename, ignore=config.ignore, hints=hints)
         shares = {"val": config.val_share, "test": config.test_share}
-        self.labels = carve(whole, self.path, shares, config.split_seed)
+        past = past_uses(whole, self.inherited)
+        self.labels = carve(without_leaks(whole, self.path, past), self.path, shares, config.split_seed, past)
 
     def _local(self, location: Location) -> Path:
         """A label file on S3 comes with the whole of its folder, where its images are."""
@@ -94,6 +100,12 @@ class Inputs:
             for name, samples in splits.items()
             if samples
         }
+
+    @cached_property
+    def seen(self) -> Seen:
+        """All that members trained on this data will have learned from."""
+        own = ((self._images[one.name].sha256, use) for use in USES for one in self.labels.split(use).samples)
+        return merged([*self.inherited.items(), *own])
 
     def _content(self, sample: Sample) -> list[Any]:
         objects = sample.objects

@@ -12,6 +12,7 @@ from raydet.data.dataset import Dataset, Sample
 from raydet.data.faults import Faults
 from raydet.data.pixels.levels import Levels, choose_levels, misfit
 from raydet.data.pixels.tiles import Tiling
+from raydet.data.seen import Seen
 from raydet.errors import UserError
 from raydet.inference.manifest import MemberSpec
 from raydet.pipeline.inputs import Inputs, digest
@@ -32,10 +33,11 @@ class Plan:
     jobs: dict[str, Job]
     fingerprint: str  # of all that decides the run's results
     store: Store  # the run folder
+    seen: Seen
 
 
 def make_plan(config: Config, data: Location | Inputs, out: Path | Store) -> Plan:
-    inputs = data if isinstance(data, Inputs) else Inputs(config.data, data)
+    inputs = data if isinstance(data, Inputs) else Inputs(config, data)
     store = out if isinstance(out, Store) else Store(out.resolve())
     starts = {name: find_start(config, name, inputs.labels, store.path) for name in config.members}
     resolved = {name: resolve(config, name, start, inputs.labels) for name, start in starts.items()}
@@ -76,7 +78,8 @@ def make_plan(config: Config, data: Location | Inputs, out: Path | Store) -> Pla
     folders = {name: job.folder.name for name, job in jobs.items()}
     groups = [sample.group for sample in dataset.samples]  # they decide the fusion's folds
     fingerprint = digest([folders, contents, groups, config.model_dump(include={"ensemble", "serve"})])
-    return Plan(config.model_copy(update={"members": members}), dataset, scored, jobs, fingerprint, store)
+    config = config.model_copy(update={"members": members})
+    return Plan(config, dataset, scored, jobs, fingerprint, store, inputs.seen)
 
 
 def _levels(config: DataConfig, inputs: Inputs, starts: Mapping[str, Start]) -> Levels:
@@ -107,15 +110,20 @@ def _levels(config: DataConfig, inputs: Inputs, starts: Mapping[str, Start]) -> 
 
 
 def _warn_of_shrinking(name: str, spec: MemberSpec, samples: Iterable[Sample]) -> None:
-    lost = []
-    for sample in samples:
-        side = min(max(sample.size or (1,)), spec.tiling.size if spec.tiling else np.inf)
-        lengths = sample.objects.boxes[:, 2] * spec.resize.zoom
-        lost += (
-            (lengths >= TINY) & (sample.objects.boxes[:, 2] * spec.resize.max_side / side < TINY)
-        ).tolist()
-    if np.mean(lost) > 0.05:
+    zoom, max_side, tile = spec.resize.zoom, spec.resize.max_side, spec.tiling.size if spec.tiling else np.inf
+    rows = [
+        (length, max_side / min(max(sample.size or (1,)), tile))
+        for sample in samples
+        for length in sample.objects.boxes[:, 2]
+    ]
+    lengths, fit = np.array(rows).T
+    visible = lengths * max(zoom, 1) >= TINY
+    lost = {
+        f"members.{name}.model.zoom=1": visible & (lengths * zoom < TINY),
+        f"data.tile={max_side}": visible & (lengths * fit < TINY),
+    }
+    if (share := np.any(list(lost.values()), axis=0).mean()) > 0.05:
         log.warning(
-            "%s: shrinking images to %d px leaves %.0f%% of the objects under %d px. Set data.tile=%d.",
-            *(name, spec.resize.max_side, 100 * np.mean(lost), TINY, spec.resize.max_side),
+            "%s: shrinking the images leaves %.0f%% of the objects under %d px. Set %s.",
+            *(name, 100 * share, TINY, " and ".join(fix for fix, objects in lost.items() if objects.any())),
         )

@@ -41,7 +41,7 @@ class Sweep:
         for key in keys:
             self._check_key(key)
         self.member = self._member(keys)
-        self.inputs = Inputs(config.data, data)
+        self.inputs = Inputs(config, data, self._starting_weights())
         base = self.plan({})
         self.job = base.jobs[self.member]
 
@@ -71,7 +71,7 @@ class Sweep:
             [
                 self.job.folder.name,
                 self.tune.model_dump(include={"space", "rows", "grace_percent"}),
-                type(self.space).__name__,
+                list(self.space.rows) if isinstance(self.space, Grid) else None,  # Optuna fixes their order
                 [config.ensemble.model_dump(), {name: _content(files[name]) for name in files}]
                 if files
                 else None,
@@ -112,6 +112,13 @@ class Sweep:
         if members[member].frozen:
             raise UserError(f"tune: {member} is frozen, so there is nothing to train. Tune another member.")
         return member
+
+    def _starting_weights(self) -> list[str]:
+        """Of every trial, as all share one split."""
+        lists = {key: values for key, values in self.tune.space.items() if isinstance(values, list)}
+        changes = [*self.tune.rows.values(), *({key: value} for key in lists for value in lists[key])]
+        members = (self.recipe(settings)["members"][self.member] for settings in changes)
+        return [str(member["weights"]) for member in members if "weights" in member]
 
     def _check_key(self, key: str) -> None:
         parts = key.split(".")

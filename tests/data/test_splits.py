@@ -140,3 +140,21 @@ def test_check_finds_each_problem(tmp_path, monkeypatch):
     assert "twin.jpg: in val, is a near-duplicate of 'a.jpg' in train" in strict.stdout
     with pytest.raises(UserError, match="would change the input"):
         check("--sheet", "a.jpg")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_growing_data_set_never_moves_an_image_or_its_group_to_a_later_split(seed, tmp_path):
+    samples = [
+        replace(one, group=f"site-{row % (40 + row // 100 * 9)}")
+        for row, one in enumerate(unseen(map(str, range(130))))
+    ]
+    before = carved(samples[:100], tmp_path, seed=seed)
+    past = {sample.name: sample.split for sample in before.samples if sample.split != "test"}
+    after = carved(samples, tmp_path, seed=seed + 1, past=past)
+    groups = [
+        {split: {one.group for one in data.split(split).samples} for split in data.splits}
+        for data in (before, after)
+    ]
+    assert groups[0]["train"] <= groups[1]["train"]
+    assert not groups[0]["val"] & groups[1]["test"]
+    assert all(12 <= len(after.split(split).samples) <= 26 for split in ("val", "test"))

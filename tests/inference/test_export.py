@@ -34,6 +34,10 @@ def test_an_exported_bundle_gives_the_same_boxes_without_its_layers(finished_run
     assert len(fast.predict(image, 0.1))
 
 
+def test_an_exported_bundle_knows_what_it_has_learned_from(finished_run, exported):
+    assert sha256(exported / "seen.json") == sha256(finished_run / "bundle" / "seen.json")
+
+
 def test_the_default_precision_keeps_the_score(finished_run, scenes, tmp_path):
     raydet.export(finished_run / "bundle", tmp_path)
     data = read_dataset(scenes)

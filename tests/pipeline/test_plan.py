@@ -55,7 +55,13 @@ def test_shrinking_small_objects_away_is_pointed_out(plan, data, caplog):
     plan("members.yolo.model.max_side=256", "data.tile=256")
     assert "data.tile" not in caplog.text
     plan("members.yolo.model.max_side=256")
-    assert "yolo: shrinking images to 256 px leaves 100% of the objects under 8 px" in caplog.text
+    assert (
+        "yolo: shrinking the images leaves 100% of the objects under 8 px. Set data.tile=256." in caplog.text
+    )
+    plan("members.yolo.model.zoom=0.1", "data.tile=256")
+    assert "100% of the objects under 8 px. Set members.yolo.model.zoom=1." in caplog.text
+    plan("members.yolo.model={zoom: 0.1, max_side: 256}")
+    assert "Set members.yolo.model.zoom=1 and data.tile=256." in caplog.text
 
 
 @pytest.mark.parametrize("stage", ["run", "train", "tune"])

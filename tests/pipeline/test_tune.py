@@ -89,6 +89,14 @@ def test_a_sweep_that_could_not_begin_leaves_its_folder_free(recipe, few_scenes,
             raydet.tune(config, few_scenes, tmp_path)
 
 
+def test_rows_in_another_order_are_another_sweep(recipe, few_scenes, tmp_path):
+    rows = ["tune.rows.a.members.yolo.train.lr=0.1", "tune.rows.b.members.yolo.train.lr=0.2"]
+    first, second = (
+        Sweep(load_config(recipe, one), few_scenes, Store(tmp_path)) for one in (rows, rows[::-1])
+    )
+    assert first.fingerprint != second.fingerprint
+
+
 def test_trials_pause_only_where_a_run_validates():
     assert pauses(TrainConfig(epochs=12), 25) == {25: 3, 50: 6}
     assert pauses(TrainConfig(epochs=36, val_every=4), 25) == {25: 12, 50: 20}
