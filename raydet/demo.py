@@ -14,6 +14,7 @@ from raydet.files import write_text
 from raydet.pipeline.conclude import SplitScores
 from raydet.pipeline.predict import predict
 from raydet.pipeline.run import run
+from raydet.serving.guards import api_token
 from raydet.serving.server import serve
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,8 @@ def run_demo(out: Path) -> Demo:
     predict(out / "run" / "bundle", images, out / "drawn" / "boxes.csv", draw_to=out / "drawn")
     with serve(out / "run" / "bundle", port=0) as server, requests.Session() as client:
         client.trust_env = False  # a proxy cannot reach this machine's loopback
+        if token := api_token():
+            client.headers["Authorization"] = f"Bearer {token}"
         response = client.post(
             f"{server.url}/v1/detect", files={"image": images[0].read_bytes()}, timeout=120
         )

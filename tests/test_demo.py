@@ -5,7 +5,8 @@ from raydet.errors import UserError
 
 
 @pytest.mark.long
-def test_the_demo_learns_its_scenes_and_serves_them(tmp_path):
+def test_the_demo_learns_its_scenes_and_serves_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAYDET_API_TOKEN", "set for another server")
     demo = run_demo(tmp_path)
     assert len(demo.scores["test"].members) == 2
     assert demo.scores["test"].ensemble.map50 >= 0.8

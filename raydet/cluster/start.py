@@ -99,7 +99,7 @@ def sealed() -> Iterator[str]:
         private = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="raydet-", dir="/tmp", ignore_cleanup_errors=True)
         )
-        stack.enter_context(patch.dict(os.environ, settings))
+        stack.enter_context(_variables(settings))
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read at `import ray`
         stack.callback(_shut_down, private)
         # Ray asks cloud metadata addresses where it runs, unless it finds this file in the home folder.
@@ -107,6 +107,19 @@ def sealed() -> Iterator[str]:
         ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
         ray._raylet.Config.initialize("")
         yield private
+
+
+@contextmanager
+def _variables(settings: dict[str, str]) -> Iterator[None]:
+    """Restores only these. `patch.dict` would also undo what the caller's block does to the environment."""
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def _init(address: str, **options: Any) -> None:

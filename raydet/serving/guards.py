@@ -27,20 +27,20 @@ def check_exposure(host: str) -> None:
         private = host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         private = False
-    if not private and not _token():
+    if not private and not api_token():
         raise UserError(
             f"Other machines can reach {host}. Set {TOKEN_VARIABLE} to a secret, or use 127.0.0.1."
         )
 
 
-def _token() -> str:
+def api_token() -> str:
     return os.environ.get(TOKEN_VARIABLE, "").strip()
 
 
 async def authorised(
     given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> None:
-    if _token() and not (given and hmac.compare_digest(given.credentials.encode(), _token().encode())):
+    if api_token() and not (given and hmac.compare_digest(given.credentials.encode(), api_token().encode())):
         raise HTTPException(
             401, "Send the header `Authorization: Bearer TOKEN`.", {"WWW-Authenticate": "Bearer"}
         )

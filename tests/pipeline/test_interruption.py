@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -39,7 +40,8 @@ def command(recipe, data, out, *overrides):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
 def test_a_stopped_run_leaves_no_process_and_continues(recipe, scenes, tmp_path, wait_until, how):
     arguments = command(recipe, scenes, tmp_path)
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as first:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as first:
         wait_until(lambda: list(tmp_path.glob("members/yolo/*/checkpoint.pt")))
         family = psutil.Process(first.pid).children(recursive=True)
         first.send_signal(how)
