@@ -39,8 +39,8 @@ class Board:
             self.bars.stop()
 
     def start(self, job: Job, share: Share) -> None:
-        verb = "continuing" if job.checkpoint.exists() or job.weights.exists() else "starting"
-        self._show(job, 0, f"{verb} on {share}")
+        training = "continuing" if job.checkpoint.exists() else "starting"
+        self._show(job, 0, f"{'predicting' if job.weights.exists() else training} on {share}")
 
     def refresh(self, job: Job, lacking: Share | None) -> None:
         """`lacking` is the job's share, while the cluster has no room for it."""
