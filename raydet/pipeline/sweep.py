@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from raydet.config import Config, Settings, changed, checked
-from raydet.data.io.predictions import read_predictions
 from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.pipeline.inputs import Inputs, digest
@@ -15,6 +14,7 @@ from raydet.storage import Location, Store, fetch
 from raydet.training.job import Job
 from raydet.training.optimizer import with_defaults
 from raydet.tuning.objective import Objective
+from raydet.tuning.partners import read_partners
 from raydet.tuning.space import Grid, Search, describe
 
 # They decide which images and classes are scored, so scores with different values could not be compared.
@@ -63,10 +63,8 @@ class Sweep:
                 "A sweep cannot time its partners, so it keeps to no budget. Set ensemble.latency_ms=null."
             )
         files = {name: fetch(place).expanduser() for name, place in self.tune.partners.items()}
-        val = base.dataset.split("val")
-        self.objective = Objective(
-            self.member, val, {name: read_predictions(files[name], val) for name in files}
-        )
+        partners = read_partners(files, base.dataset, self.inputs.path, config.data)
+        self.objective = Objective(self.member, base.dataset.split("val"), partners)
         self.fingerprint = digest(
             [
                 self.job.folder.name,

@@ -16,7 +16,10 @@ import raydet
 from raydet.cluster.start import connected
 from raydet.cluster.tune import Asha, pauses
 from raydet.config import TrainConfig, load_config
+from raydet.data.io.labels import read_dataset
+from raydet.data.io.predictions import write_predictions
 from raydet.errors import UserError
+from raydet.metrics import evaluate
 from raydet.pipeline.sweep import Sweep
 from raydet.storage import Store
 
@@ -95,6 +98,26 @@ def test_rows_in_another_order_are_another_sweep(recipe, few_scenes, tmp_path):
         Sweep(load_config(recipe, one), few_scenes, Store(tmp_path)) for one in (rows, rows[::-1])
     )
     assert first.fingerprint != second.fingerprint
+
+
+def sweep_beside(recipe, data, folder, splits, *overrides):
+    """With a partner that gives the labels of these splits as its boxes."""
+    dataset = read_dataset(data)
+    found = [(sample.name, sample.objects) for sample in dataset.samples if sample.split in splits]
+    write_predictions(folder / "partner.csv", dataset.classes, found)
+    config = load_config(recipe, [f"{LR}=[1]", f"tune.partners.other={folder}/partner.csv", *overrides])
+    return Sweep(config, data, Store(folder / "out"))
+
+
+def test_a_partner_with_another_val_split_is_refused(recipe, few_scenes, tmp_path):
+    with pytest.raises(UserError, match=r"partners\.other: .* not in this sweep's val split"):
+        sweep_beside(recipe, few_scenes, tmp_path, ["val", "test"])
+
+
+def test_a_partners_classes_are_renamed_as_the_labels_are(recipe, few_scenes, tmp_path):
+    first = read_dataset(few_scenes).classes[0]
+    objective = sweep_beside(recipe, few_scenes, tmp_path, ["val"], f"data.rename.{first}=zeta").objective
+    assert evaluate(objective.val.truth, objective.partners["other"], objective.val.classes).map50 == 1
 
 
 def test_trials_pause_only_where_a_run_validates():
