@@ -11,6 +11,8 @@ from PIL import Image
 import raydet
 from raydet.data.pixels.images import read_image
 
+NUMBERS = ("cx", "cy", "w", "h", "angle_deg", "score")
+
 
 @pytest.mark.long
 def test_deep_tiled_and_turned_images_are_served_as_predicted(start_server, subject, tmp_path):
@@ -36,10 +38,12 @@ def test_deep_tiled_and_turned_images_are_served_as_predicted(start_server, subj
     for file in folder.iterdir():
         served = client.detect(file.read_bytes()).json()["detections"]
         predicted = [row for row in rows if row["image"] == file.name]
-        assert [box["class"] for box in served] == [row["class"] for row in predicted]
-        for key in ("cx", "cy", "w", "h", "angle_deg", "score"):
-            assert [box[key] for box in served] == pytest.approx(
-                [float(row[key]) for row in predicted], abs=0.01
-            )
+        assert [box["score"] for box in served] == pytest.approx(
+            [float(row["score"]) for row in predicted], abs=0.01
+        )
+        unmatched = [[row["class"], *(float(row[key]) for key in NUMBERS)] for row in predicted]
+        for box in served:  # equal tiles tie in score, so rounding orders their boxes
+            unmatched.remove(pytest.approx([box["class"], *(box[key] for key in NUMBERS)], abs=0.01))
+        assert not unmatched
         counts[file.stem] = len(served)
     assert counts["tiled"] > 2 * counts["plain"]

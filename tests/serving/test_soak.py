@@ -4,6 +4,7 @@ import json
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -17,11 +18,11 @@ pytestmark = pytest.mark.long
 
 
 def memory():
-    return sum(
-        process.memory_full_info().uss
-        for process in psutil.Process().children(recursive=True)
-        if process.status() != psutil.STATUS_ZOMBIE
-    )
+    used = 0
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # the old bundle's replicas may be exiting
+            used += process.memory_full_info().uss
+    return used
 
 
 def test_a_thousand_requests_through_two_deaths_and_a_swap(subject, start_server, tmp_path, assert_same):
