@@ -15,6 +15,7 @@ import typer
 import raydet
 from raydet.data.names import IMAGE_SUFFIXES, list_files
 from raydet.data.pixels.images import read_image
+from raydet.serving.guards import api_token
 
 CLIENTS = (1, 8)
 BATCH = 4
@@ -33,10 +34,11 @@ def in_process(bundle: Path, images: list[bytes]) -> tuple[float, list[int]]:
 
 def served(url: str, images: list[bytes], clients: int) -> tuple[float, list[int], list[float]]:
     """Images a second, the number of boxes in each image, and each request's seconds."""
+    headers = {"Authorization": f"Bearer {api_token()}"} if api_token() else {}
 
     def send(image: bytes) -> tuple[int, float]:
         started = time.perf_counter()
-        answer = requests.post(f"{url}/v1/detect", data=image, timeout=120).json()
+        answer = requests.post(f"{url}/v1/detect", data=image, headers=headers, timeout=120).json()
         assert not answer["partial"]
         return len(answer["detections"]), time.perf_counter() - started
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import threading
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -79,14 +80,10 @@ def test_a_killed_worker_costs_no_finished_epoch(make_job):
     def kill_a_worker():
         while not job.checkpoint.exists():
             time.sleep(0.05)
-        family = psutil.Process().children(recursive=True)
-        killed.append(
-            next(
-                p
-                for p in family
-                if p.status() != psutil.STATUS_ZOMBIE and "RayTrainWorker" in " ".join(p.cmdline())
-            )
-        )
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if "RayTrainWorker" in " ".join(process.cmdline()):
+                    killed.append(process)
         killed[0].kill()
 
     threading.Thread(target=kill_a_worker, daemon=True).start()
