@@ -20,7 +20,7 @@ from raydet.cli.options import (
     pairs,
     size,
 )
-from raydet.cli.tables import print_choice, print_scores
+from raydet.cli.tables import print_choice, print_doubts, print_scores
 from raydet.errors import UserError, describe
 
 app = typer.Typer(help="Calibrate and fuse any detectors' saved predictions.", no_args_is_help=True)
@@ -135,8 +135,10 @@ def fit(
         twins=bool(report),
         latency_ms=times,
     )
-    print_scores(fitted.scores(), "On the images that the fusion was fitted on, cross-validated")
+    scores = fitted.scores()
+    print_scores(scores, "On the images that the fusion was fitted on, cross-validated")
     print_choice(fitted.fusion)
+    print_doubts(scores["ensemble"])
     print(f"Wrote     {out}")
     if report:
         from raydet.report import Facts, study_ensemble, write_report

@@ -107,7 +107,7 @@ def _read(config: str, overrides: list[str] | None, data: str, **options: str | 
 
 
 def _print_run(scores: dict[str, "SplitScores"], out: Location) -> None:
-    from raydet.cli.tables import print_scores
+    from raydet.cli.tables import print_doubts, print_scores
 
     for split, found in scores.items():
         note = " (checkpoints and fusion were chosen here)" if split == "val" else ""
@@ -115,4 +115,6 @@ def _print_run(scores: dict[str, "SplitScores"], out: Location) -> None:
     print(f"\nReport    {below(out, 'report.html')}")
     print(f"Scores    {below(out, 'metrics.json')}")
     print(f"Curves    tensorboard --logdir {shlex.quote(str(below(out, 'members')))}")
-    print(f"Serve it  raydet serve {shlex.quote(str(below(out, 'bundle')))}")
+    print_doubts(scores["val"].ensemble)
+    if not scores["val"].ensemble.learnt_nothing:
+        print(f"Serve it  raydet serve {shlex.quote(str(below(out, 'bundle')))}")

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from raydet.metrics import Scores
     from raydet.pipeline.tune import Tuned
 
+ADVICE = "Check the labels with `raydet data check`, add images, or train for more epochs."
+
 
 def print_scores(rows: Mapping[str, "Scores"], title: str) -> None:
     """One row per detector."""
@@ -44,6 +46,16 @@ def print_choice(fusion: "Fusion") -> None:
     print(f"Ensemble  {' + '.join(fusion.members)}: {fusion.recipe}")
     for name, why in fusion.selection.left_out.items():
         print(f"Left out  {name}: {why}")
+
+
+def print_doubts(scores: "Scores") -> None:
+    """Of the ensemble on val, if it has not learnt every class."""
+    from raydet.data.faults import listing
+
+    if scores.learnt_nothing:
+        print(f"Unusable  It has learnt nothing: val mAP50 is {scores.map50:.3f}. {ADVICE}")
+    elif scores.unlearnt:
+        print(f"Weak      It hardly finds {listing(scores.unlearnt)} on val. {ADVICE}")
 
 
 def print_sweep(tuned: "Tuned") -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -13,16 +14,19 @@ from raydet.ensemble.fitting import Fitter
 from raydet.ensemble.fusion import Fusion
 from raydet.ensemble.recipe import Recipe
 from raydet.ensemble.selection import Search, is_fixed
+from raydet.ensemble.standing import Standing
 from raydet.errors import UserError
 from raydet.metrics.matching import Bools
 from raydet.metrics.stack import Stack
-from raydet.metrics.thresholds import best_thresholds, budget_threshold
+from raydet.metrics.thresholds import budget_threshold, lasting_thresholds
 
 log = logging.getLogger(__name__)
 
 Found = Mapping[str, Sequence[Detections]]  # each member's boxes for each image
 
 FUSED_CALIBRATORS = (("platt", False), ("isotonic", False), ("platt", True), ("isotonic", True))
+FOLDS_UNDERSTATE = 0.05  # in mAP50, at most: unlike folds' fits rank their boxes on unlike scales
+MOST_COMBINED = 5
 
 
 def fit_fusion(
@@ -34,25 +38,48 @@ def fit_fusion(
     """
     fitter = Fitter(dataset, found, config.weights)
     _check(fitter, config)
-    recipe, selection = Search(fitter, config, latency_ms).run()
-    fusion = fitter.fit(recipe).model_copy(update={"selection": selection})
-    return _finish(fitter, fusion, fitter.held_out(recipe), config)
+    search = Search(fitter, config, latency_ms)
+    recipe, alone = search.run()
+    held_out = fitter.held_out(recipe)
+    fusion = _finish(fitter, fitter.fit(recipe), held_out, config)
+    if config.method == "auto" and recipe != alone:
+        fusion = _no_worse(fitter, fusion, held_out, _in_sample(fitter, alone, config), config)
+    return fusion.model_copy(update={"selection": search.record(fusion.recipe)})
 
 
 def fit_fallbacks(dataset: Dataset, found: Found, fusion: Fusion, config: EnsembleConfig) -> list[Fusion]:
-    """Fusions for when members fail: without each of `fusion`'s members, then of each alone.
+    """Fusions of subsets of `fusion`'s members, for when the others fail. The best on val comes first.
 
-    They reuse its choices, and skip the cross-validation.
+    They reuse its choices, and skip the cross-validation. A subset that some of its own members outdo is
+    left out. Of more than five members, only the best five are tried in every combination.
     """
     members = fusion.recipe.members
     if len(members) == 1:
         return []
     fitter = Fitter(dataset, {name: found[name] for name in members}, fusion.weights)
-    rests = [tuple(name for name in members if name != missing) for missing in members]
-    recipes = [fusion.recipe.but(members=rest) for rest in rests if len(rest) > 1]
-    fusions = [fitter.fit(recipe) for recipe in [*recipes, *map(Recipe.alone, members)]]
     settled = config.model_copy(update={"fused_calibrator": fusion.fused.shared.kind})
-    return [_finish(fitter, one, fitter.merged(one), settled) for one in fusions]
+
+    def tried(recipe: Recipe) -> tuple[Fusion, Standing]:
+        one = _in_sample(fitter, recipe, settled)
+        return one, Standing.of(fitter, one, config)
+
+    lone = {name: tried(Recipe.alone(name)) for name in members}
+    ranked = sorted(members, key=lambda name: -lone[name][1].merit)
+    subsets = {*combinations(ranked, len(ranked) - 1)}
+    subsets |= {
+        rest for size in range(2, MOST_COMBINED + 1) for rest in combinations(ranked[:MOST_COMBINED], size)
+    }
+    options = list(lone.values())
+    for subset in sorted(subsets, key=lambda subset: (len(subset), subset)):
+        if 1 < len(subset) < len(members):
+            one, standing = tried(fusion.recipe.but(members=sorted(subset)))
+            if not standing.trails(lone[subset[0]][1]):
+                options.append((one, standing))
+    fallbacks: list[Fusion] = []
+    for one, _ in sorted(options, key=lambda option: -option[1].merit):
+        if not any(better.members.keys() <= one.members.keys() for better in fallbacks):
+            fallbacks.append(one)
+    return fallbacks
 
 
 def fit_baselines(dataset: Dataset, found: Found, config: EnsembleConfig) -> dict[str, Fusion]:
@@ -90,13 +117,38 @@ def _check(fitter: Fitter, config: EnsembleConfig) -> None:
             log.warning("%s: its higher scores are no better than its lower ones. %s", name, fix)
 
 
+def _no_worse(
+    fitter: Fitter, fusion: Fusion, held_out: Stack, member: Fusion, config: EnsembleConfig
+) -> Fusion:
+    """`fusion`, unless on val it clearly trails the best `member`.
+
+    The search compares folds' fits with each other. Whatever spoils them all, or sets them apart from the
+    final fit, only shows here.
+    """
+    bar = Standing.of(fitter, member, config)
+    if fitter.areas(held_out, [0.5]).mean() >= bar.map50 - FOLDS_UNDERSTATE:
+        if not Standing.of(fitter, fusion, config).trails(bar):
+            return fusion
+        # The member's thresholds come from its final scores, so give the fusion's the same chance.
+        fusion = _in_sample(fitter, fusion.recipe, config)
+        if not Standing.of(fitter, fusion, config).trails(bar):
+            return fusion
+    return member
+
+
+def _in_sample(fitter: Fitter, recipe: Recipe, config: EnsembleConfig) -> Fusion:
+    """A whole fusion, calibrated and thresholded on the boxes of its own fit."""
+    fusion = fitter.fit(recipe)
+    return _finish(fitter, fusion, fitter.merged(fusion), config)
+
+
 def _finish(fitter: Fitter, fusion: Fusion, merged: Stack, config: EnsembleConfig) -> Fusion:
     """Calibrate the scores of `merged`, and choose the thresholds on the result."""
     kind = config.fused_calibrator or ("none" if is_fixed(config) else "auto")
     fusion = fusion.model_copy(update={"fused": _fused_calibration(fitter, merged, kind)})
     matches = fitter.match(fusion.recalibrate(merged))
     if config.false_alarms is None:
-        thresholds = best_thresholds(matches, fitter.counts, fusion.classes)
+        thresholds = lasting_thresholds(matches, fitter.counts, fusion.classes)
     else:
         # The budget holds both for the folds' fits and for the final one.
         final, allowed = (

@@ -40,7 +40,8 @@ class Search:
         self.trials: dict[Recipe, Trial] = {}
         self.ap50 = {name: fitter.areas(boxes, [0.5])[:, 0] for name, boxes in fitter.found.items()}
 
-    def run(self) -> tuple[Recipe, Selection]:
+    def run(self) -> tuple[Recipe, Recipe]:
+        """The best recipe, and that of the best member alone."""
         config, auto = self.config, self.config.method == "auto"
         members = self._affordable(list(self.fitter.found))
         # The order given settles only which of two copies stays.
@@ -51,21 +52,28 @@ class Search:
         best = self._improved(best, (best.but(**calibrator) for calibrator in self._calibrators()))
         if auto or config.latency_ms:
             best = self._pruned(best)
+        for name in members:
+            if name not in subset:
+                self.left_out[name] = "the best result on val within the latency budget is without it"
         alone = Recipe.alone(max(members, key=lambda name: self.ap50[name].mean()))
         if auto:
-            best = self._best(
-                [alone if config.calibrator == "auto" else alone.but(calibrator=config.calibrator), best]
-            )
+            alone = alone if config.calibrator == "auto" else alone.but(calibrator=config.calibrator)
+            best = self._best([alone, best])
         elif (fused := self.trials[best].map50) < (own := self.fitter.trial(alone).map50) - 1e-3:
             message = "Cross-validated, this fusion's mAP50 is %.4f, but %s alone has %.4f. Try method auto."
             log.warning(message, fused, alone.members[0], own)
-        for name in members:
-            if name not in best.members:
-                within = " within the latency budget" if name not in subset else ""
-                self.left_out[name] = f"the best result on val{within} is without it"
-        trials = sorted(self.trials.values(), key=lambda trial: (trial.recipe != best, -trial.merit))
-        return best, Selection(
-            recipe=best, blocks=self.fitter.blocks.description, trials=tuple(trials), left_out=self.left_out
+        return best, alone
+
+    def record(self, chosen: Recipe) -> Selection:
+        """How `chosen`, which is one of `run`'s two, came to be."""
+        trials = sorted(self.trials.values(), key=lambda trial: (trial.recipe != chosen, -trial.merit))
+        left_out = {
+            name: self.left_out.get(name, "the best result on val is without it")
+            for name in sorted(self.fitter.found)
+            if name not in chosen.members
+        }
+        return Selection(
+            recipe=chosen, blocks=self.fitter.blocks.description, trials=tuple(trials), left_out=left_out
         )
 
     def _best(self, recipes: Iterable[Recipe]) -> Recipe:

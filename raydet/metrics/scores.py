@@ -9,9 +9,10 @@ from raydet.boxes import Detections
 from raydet.metrics.calibration import laece
 from raydet.metrics.curve import Curve
 from raydet.metrics.matching import Matches, match, object_counts
-from raydet.metrics.thresholds import best_thresholds
+from raydet.metrics.thresholds import best_thresholds, lasting_thresholds
 
 IOUS = [percent / 100 for percent in range(50, 100, 5)]
+LEARNT = 0.1  # the AP50 under which a class's boxes are of no use
 
 
 class ClassScores(BaseModel):
@@ -49,6 +50,15 @@ class Scores(BaseModel):
     @property
     def has_objects(self) -> bool:
         return any(scores.objects for scores in self.per_class.values())
+
+    @property
+    def unlearnt(self) -> list[str]:
+        """The classes whose objects are hardly ever found."""
+        return [name for name, one in self.per_class.items() if one.ap50 is not None and one.ap50 < LEARNT]
+
+    @property
+    def learnt_nothing(self) -> bool:
+        return all((one.ap50 or 0) < LEARNT for one in self.per_class.values())
 
 
 def evaluate(
@@ -90,9 +100,9 @@ def evaluate(
 def own_thresholds(
     truth: Sequence[Detections], found: Sequence[Detections], classes: Sequence[str]
 ) -> dict[str, float]:
-    """Each class's threshold of best F1 on these images, to score others at."""
+    """Thresholds from these images to score others at: each class's of best F1, if it has enough objects."""
     counts = object_counts(Detections.concatenate(truth), len(classes))
-    return best_thresholds(match(truth, found), counts, classes)
+    return lasting_thresholds(match(truth, found), counts, classes)
 
 
 def _class_scores(matches: Matches, objects: int, threshold: float) -> ClassScores:

@@ -9,16 +9,35 @@ from raydet.metrics.curve import Curve
 from raydet.metrics.matching import Matches
 
 BLIND_THRESHOLD = 0.5  # where no detection of any class is true
+MIN_OBJECTS = 10
+MIN_F1 = 0.1
 
 
 def best_thresholds(matches: Matches, counts: Ints, classes: Sequence[str]) -> dict[str, float]:
     """Each class's threshold of best F1. A class with no true detection takes that of all classes pooled."""
+    return _thresholds(matches, counts, classes, min_objects=0, min_f1=0)
+
+
+def lasting_thresholds(matches: Matches, counts: Ints, classes: Sequence[str]) -> dict[str, float]:
+    """`best_thresholds`, for use on other images.
+
+    A class with few objects, or one that is hardly ever found, takes the pooled threshold. Its own would
+    follow one lucky box, however many false alarms lie above that.
+    """
+    return _thresholds(matches, counts, classes, MIN_OBJECTS, MIN_F1)
+
+
+def _thresholds(
+    matches: Matches, counts: Ints, classes: Sequence[str], min_objects: int, min_f1: float
+) -> dict[str, float]:
     pooled = Curve.of(matches, int(counts.sum()), 0.5).best_threshold()
-    shared = BLIND_THRESHOLD if pooled is None else pooled
-    own = [
-        Curve.of(matches.of_class(label), count, 0.5).best_threshold() for label, count in enumerate(counts)
-    ]
-    return {name: shared if best is None else best for name, best in zip(classes, own, strict=True)}
+    thresholds = dict.fromkeys(classes, BLIND_THRESHOLD if pooled is None else pooled)
+    for label, name in enumerate(classes):
+        curve = Curve.of(matches.of_class(label), counts[label], 0.5)
+        own = curve.best_threshold()
+        if own is not None and counts[label] >= min_objects and curve.f1.max() >= min_f1:
+            thresholds[name] = own
+    return thresholds
 
 
 def budget_threshold(matches: Matches, allowed: float) -> float:

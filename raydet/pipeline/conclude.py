@@ -1,10 +1,12 @@
 """From the members' saved predictions to a run's results."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, RootModel
 
+from raydet.boxes import Detections
 from raydet.data.io.predictions import read_predictions, write_predictions
 from raydet.data.pixels.similar import with_twins
 from raydet.ensemble import fit_fallbacks, fit_fusion
@@ -64,6 +66,9 @@ def conclude(plan: Plan, out: Path) -> None:
             },
             ensemble=evaluate(truth, fused, dataset.classes, fusion.thresholds),
         )
+        _say_false_alarms(split, truth, [fusion.operating(boxes) for boxes in fused])
+    if scores["val"].ensemble.learnt_nothing:
+        log.warning("The members have learnt nothing: they find next to none of val's objects.")
     chosen = {name: (job.spec, job.weights) for name, job in plan.jobs.items() if name in fusion.members}
     fallbacks = fit_fallbacks(val, found["val"], fusion, config)
     save_bundle(out / "bundle", chosen, fusion, fallbacks, plan.config.serve, plan.seen)
@@ -74,3 +79,8 @@ def conclude(plan: Plan, out: Path) -> None:
         out / "report.html", study_ensemble(fusion, config, (val, found["val"]), test, facts, costs_from)
     )
     write_text(out / "metrics.json", Metrics(scores).model_dump_json(indent=1))
+
+
+def _say_false_alarms(split: str, truth: Sequence[Detections], kept: Sequence[Detections]) -> None:
+    if flags := [bool(len(boxes)) for objects, boxes in zip(truth, kept, strict=True) if not len(objects)]:
+        log.info("It flags %d of the %d %s images that have no object.", sum(flags), len(flags), split)

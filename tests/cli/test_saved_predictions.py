@@ -48,7 +48,7 @@ def test_fit_on_val_then_apply_and_score():
     assert "ensemble" in raydet(
         "fuse fit labels.csv a=a.csv b=b --out f.json --method soft-nms --calibrator none"
     )
-    assert json.loads(Path("f.json").read_text())["thresholds"] == {"smoke": 0.45, "[red]fire": 0.4}
+    assert json.loads(Path("f.json").read_text())["thresholds"] == {"smoke": 0.4, "[red]fire": 0.4}
     raydet("fuse apply f.json b=b a=a.csv --out fused.csv")
     assert [scores(f"{name} --split test")["map50"] for name in ["a.csv", "b", "fused.csv"]] == [0.5, 0.5, 1]
 

@@ -1,6 +1,7 @@
 """On generated detectors whose mistakes are independent."""
 
 from dataclasses import replace
+from itertools import chain, combinations
 
 import numpy as np
 import pytest
@@ -10,7 +11,10 @@ from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.ensemble import cross_validated, fit_fallbacks, fit_fusion
 from raydet.errors import UserError
-from raydet.metrics import evaluate
+from raydet.inference.manifest import Manifest
+from raydet.metrics import evaluate, match, own_thresholds
+from raydet.metrics.blocks import Blocks
+from raydet.metrics.curve import Curve
 from raydet.metrics.mistakes import mistakes
 
 RECALLS = {"good": 0.85, "fair": 0.7, "weak": 0.5}
@@ -137,12 +141,90 @@ def test_a_budget_of_false_alarms_is_used_and_kept(budget):
 
 
 def test_a_fold_is_scored_without_its_own_labels(fusion):
-    blind = replace(
-        VAL, samples=(*(replace(one, objects=Detections.of()) for one in VAL.samples[:12]), *VAL.samples[12:])
+    folds = Blocks.of(VAL.samples).folds
+    moved = [
+        replace(one, objects=one.objects.transform(np.array([[1, 0, 900], [0, 1, 0]]))) if fold == 0 else one
+        for one, fold in zip(VAL.samples, folds, strict=True)
+    ]
+    first, second = (cross_validated(one, FOUND, fusion) for one in (VAL, replace(VAL, samples=moved)))
+    assert first[folds.argmin()].scores == pytest.approx(second[folds.argmin()].scores)
+    assert first[folds.argmax()].scores[0] != pytest.approx(second[folds.argmax()].scores[0])
+
+
+def with_objects_in(rows, seed, images=100):
+    """The other images are clean, but keep their false alarms. The names put `rows` first."""
+    dataset, found = generated(seed, images)
+    clean = [index not in rows for index in range(images)]
+    samples = [
+        replace(one, objects=one.objects[:0]) if empty else one
+        for one, empty in zip(dataset.samples, clean, strict=True)
+    ]
+    return replace(dataset, samples=tuple(samples)), {
+        name: [one[-6:] if empty else one for one, empty in zip(boxes, clean, strict=True)]
+        for name, boxes in found.items()
+    }
+
+
+def test_objects_that_sort_first_fuse_as_well_as_scattered_ones():
+    dataset, found = with_objects_in(range(12), seed=3)
+    names = np.random.default_rng(0).permutation(100).astype(str)
+    samples = tuple(replace(one, name=name) for one, name in zip(dataset.samples, names, strict=True))
+    first, scattered = (
+        evaluate(one.truth, cross_validated(one, found, fit_fusion(one, found, EnsembleConfig())), "ab").map50
+        for one in (dataset, replace(dataset, samples=samples))
     )
-    first, second = (cross_validated(dataset, FOUND, fusion) for dataset in (VAL, blind))
-    assert first[0].scores == pytest.approx(second[0].scores)
-    assert first[-1].scores[0] != pytest.approx(second[-1].scores[0])
+    assert first == pytest.approx(scattered, abs=0.03)
+    assert first > evaluate(dataset.truth, found["good"], "ab").map50
+
+
+def assert_no_worse_than_the_best_member(dataset, found):
+    fusion, truth = fit_fusion(dataset, found, EnsembleConfig()), dataset.truth
+    fused = evaluate(truth, fusion.apply_all(found), "ab", fusion.thresholds)
+    members = (evaluate(truth, boxes, "ab", own_thresholds(truth, boxes, "ab")) for boxes in found.values())
+    best = max(members, key=lambda scores: scores.map50)
+    assert fused.map50 >= best.map50 - 0.02
+    assert fused.f1 >= best.f1 - 0.02
+    assert evaluate(truth, cross_validated(dataset, found, fusion), "ab").map50 >= best.map50 - 0.05
+    assert fusion.selection.trials[0].recipe == fusion.recipe
+    assert {*fusion.members, *fusion.selection.left_out} == set(found)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_auto_is_never_clearly_worse_than_the_best_member(seed):
+    """With objects in one to four images, no dealing of folds can help."""
+    assert_no_worse_than_the_best_member(*with_objects_in(range(1 + seed % 4), seed, images=40))
+
+
+def test_nor_is_it_when_one_fold_has_every_object(monkeypatch):
+    monkeypatch.setattr(Blocks, "of", lambda _: Blocks(np.arange(100), np.arange(100) // 20, ""))
+    assert_no_worse_than_the_best_member(*with_objects_in(range(12), seed=3))
+
+
+def test_a_rare_class_takes_the_pooled_threshold():
+    truth = [one[(one.labels == 0) | (index < 2)] for index, one in enumerate(VAL.truth)]
+    samples = tuple(replace(one, objects=kept) for one, kept in zip(VAL.samples, truth, strict=True))
+    dataset, found = replace(VAL, samples=samples), {"good": FOUND["good"]}
+    fusion = fit_fusion(dataset, found, EnsembleConfig(method="nms", calibrator="none", iou=1))
+    matches = match(truth, fusion.apply_all(found))
+    assert fusion.thresholds["b"] == Curve.of(matches, sum(map(len, truth)), 0.5).best_threshold()
+
+
+def test_any_survivors_answer_with_the_best_that_they_can_do():
+    """A weak member has the first name."""
+
+    def poor(found):
+        return [boxes[::2] for boxes in found["fair"]]
+
+    val = {"a-weak": FOUND["weak"], "fair": FOUND["fair"], "good": FOUND["good"], "poor": poor(FOUND)}
+    test = {"a-weak": TEST_FOUND["weak"], **TEST_FOUND, "poor": poor(TEST_FOUND)}
+    config = EnsembleConfig(method="learned", calibrator="platt")
+    fusion = fit_fusion(VAL, val, config)
+    manifest = Manifest.model_construct(fusion=fusion, fallbacks=fit_fallbacks(VAL, val, fusion, config))
+    assert list(manifest.fusion_for(["a-weak", "good"]).members) == ["a-weak", "good"]
+    for survivors in chain(*(combinations(val, size) for size in (1, 2, 3))):
+        one = manifest.fusion_for(survivors)
+        fused = scores(one.apply_all({name: test[name] for name in one.members}))
+        assert fused.map50 >= max(scores(test[name]).map50 for name in survivors) - 1e-9
 
 
 def test_fallbacks(fusion):

@@ -15,25 +15,6 @@ def squares(places, side=10, **fields):
     return Detections.of([[x, 0, side, side, 0] for x in places], **fields)
 
 
-def samples(groups):
-    return [Sample(f"frame{i}", Detections.of(), group=group) for i, group in enumerate(groups)]
-
-
-def test_folds_keep_groups_together_and_balance():
-    groups = [*"aaaabbccddeeffgg", None]
-    blocks = Blocks.of(samples(groups))
-    assert blocks.description == "8 groups"
-    assert len(set(zip(groups, blocks.folds, strict=True))) == 8
-    assert sorted(np.bincount(blocks.folds)) == [2, 3, 4, 4, 4]
-
-
-def test_few_groups_give_runs_of_neighbours():
-    blocks = Blocks.of(samples(["a"] * 50 + ["b"] * 50)[::-1])
-    assert blocks.description == "20 runs of neighbouring frames"
-    assert blocks.index[::-1].tolist() == [i // 5 for i in range(100)]
-    assert blocks.folds[::-1].tolist() == [i // 20 for i in range(100)]
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_a_resample_scores_as_the_repeated_images_do(seed):
     rng = np.random.default_rng(seed)
@@ -51,7 +32,7 @@ def test_a_resample_scores_as_the_repeated_images_do(seed):
 
 
 def test_the_interval_is_paired():
-    truth, blocks = [squares([0, 30])] * 20, Blocks.of(samples([None] * 20))
+    truth, blocks = [squares([0, 30])] * 20, Blocks.of([Sample(str(i), squares([])) for i in range(20)])
     patchy = [squares([0]), squares([])] * 10
     assert gain_interval(truth, patchy, patchy, blocks) == (0, 0)
     # The gain is 0.5 in half the blocks: a binomial share, whose central 95% is 6 to 14 of 20.

@@ -109,3 +109,16 @@ def test_no_boxes_are_not_perfect_calibration():
 def test_nothing_to_match_scores_zero(truth, found):
     scores = evaluate(truth, found, ["a"])
     assert (scores.map50, scores.map50_11pt, scores.f1) == (0, 0, 0)
+
+
+def test_one_lucky_box_sets_no_threshold():
+    """Each class's last box is true, below a hundred false ones: one has 2 objects, and one has 30."""
+    places = np.arange(30) * 20
+    truth = [row(places, labels=0), row(places[:2], labels=1), row(places, labels=2)]
+    noise = {"places": [*range(1000, 1100), 0], "scores": np.linspace(0.2, 0.1, 101)}
+    found = [
+        row(places, labels=0, scores=0.8),
+        *(row(noise["places"], labels=i, scores=noise["scores"]) for i in (1, 2)),
+    ]
+    assert own_thresholds(truth, found, "abc") == pytest.approx({"a": 0.4, "b": 0.5, "c": 0.5})
+    assert evaluate(truth, found, "abc").unlearnt == ["b", "c"]
