@@ -2,6 +2,9 @@
 
 A detection can only take the object of its class that it overlaps most. That choice does not depend on the
 IoU threshold, so overlaps are computed once and serve every threshold.
+
+A crowd is COCO's: a detection that is not true counts for nothing if the share of it that lies in a crowd of
+its class reaches the threshold.
 """
 
 from collections.abc import Sequence
@@ -12,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydet.boxes import Detections, Floats, Ints
-from raydet.boxes.overlap import frames, kernel, pair_iou
+from raydet.boxes.overlap import frames, kernel, pair_intersection, pair_iou
 from raydet.metrics.stack import Stack, order_by
 
 Bools = NDArray[np.bool_]
@@ -30,6 +33,7 @@ class Matches:
     overlaps: Floats  # the IoU with that object; 0 without one
     objects: Ints  # its index among the objects of all images; -1 without one
     difficult: Bools  # whether it is difficult
+    crowded: Floats  # the greatest share of the detection that lies in one crowd
     rows: Ints  # the detection's own index among the detections of all images
 
     def of_class(self, label: int) -> Self:
@@ -40,6 +44,7 @@ class Matches:
             self.overlaps[rows],
             self.objects[rows],
             self.difficult[rows],
+            self.crowded[rows],
             self.rows[rows],
         )
 
@@ -49,7 +54,7 @@ class Matches:
         claims = np.flatnonzero(close & ~self.difficult)
         true = np.zeros(len(close), dtype=np.bool_)
         true[claims[np.unique(self.objects[claims], return_index=True)[1]]] = True
-        return true, ~(close & self.difficult)
+        return true, true | ~((close & self.difficult) | (self.crowded >= threshold - ROUNDING))
 
     def targets(self) -> tuple[Floats, Floats]:
         """Scores, and what calibrated ones would be: the IoU for a detection that is true at 0.1, else 0."""
@@ -75,13 +80,25 @@ def match_stacks(truth: Stack, found: Stack) -> Matches:
     """`match`, for objects that are in the order of their images."""
     objects, boxes = truth.boxes, found.boxes
     starts = np.searchsorted(truth.images, np.arange(truth.count + 1))
-    overlaps, nearest = _nearest(
-        frames(boxes.boxes), boxes.labels, found.images, frames(objects.boxes), objects.labels, starts
+    overlaps, nearest, crowded = _nearest(
+        frames(boxes.boxes),
+        boxes.labels,
+        found.images,
+        frames(objects.boxes),
+        objects.labels,
+        objects.crowd,
+        starts,
     )
     difficult = np.append(objects.difficult, False)[nearest]
     order = order_by(boxes.labels, -boxes.scores, -overlaps)
     return Matches(
-        boxes.labels[order], boxes.scores[order], overlaps[order], nearest[order], difficult[order], order
+        boxes.labels[order],
+        boxes.scores[order],
+        overlaps[order],
+        nearest[order],
+        difficult[order],
+        crowded[order],
+        order,
     )
 
 
@@ -92,13 +109,25 @@ def object_counts(objects: Detections, classes: int) -> Ints:
 
 @kernel
 def _nearest(
-    boxes: Floats, labels: Ints, images: Ints, objects: Floats, object_labels: Ints, starts: Ints
-) -> tuple[Floats, Ints]:
-    overlaps, nearest = np.zeros(len(boxes)), np.full(len(boxes), -1)
+    boxes: Floats,
+    labels: Ints,
+    images: Ints,
+    objects: Floats,
+    object_labels: Ints,
+    crowd: Bools,
+    starts: Ints,
+) -> tuple[Floats, Ints, Floats]:
+    overlaps, nearest, crowded = np.zeros(len(boxes)), np.full(len(boxes), -1), np.zeros(len(boxes))
     for i in range(len(boxes)):
         for j in range(starts[images[i]], starts[images[i] + 1]):
-            if labels[i] == object_labels[j]:
+            if labels[i] != object_labels[j]:
+                continue
+            if not crowd[j]:
                 overlap = pair_iou(boxes, i, objects, j)
                 if overlap > overlaps[i]:
                     overlaps[i], nearest[i] = overlap, j
-    return overlaps, nearest
+            else:
+                share = pair_intersection(boxes, i, objects, j) / (4 * boxes[i, 2] * boxes[i, 3])
+                if share > crowded[i]:
+                    crowded[i] = share
+    return overlaps, nearest, crowded

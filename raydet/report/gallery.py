@@ -54,9 +54,8 @@ def galleries(
     alarms = []
     for i in _spread(false, np.argsort(-false.boxes.scores, kind="stable").tolist()):
         objects = dataset.samples[false.images[i]].objects
-        overlap = iou(false.boxes.boxes[[i]], objects.boxes[objects.labels == false.boxes.labels[i]]).max(
-            initial=0
-        )
+        own = objects[(objects.labels == false.boxes.labels[i]) & ~objects.crowd]
+        overlap = iou(false.boxes.boxes[[i]], own.boxes).max(initial=0)
         alarms.append(_tile(dataset, kept, false, i, f"score {false.boxes.scores[i]:.2f}, IoU {overlap:.2f}"))
     return misses, alarms
 
@@ -95,7 +94,7 @@ def _tile(dataset: Dataset, kept: Sequence[Detections], boxes: Stack, i: int, no
         note,
         _picture(sample, origin, side),
         outlines(box)[0],
-        outlines(sample.objects.boxes),
+        outlines(sample.objects.boxes[~sample.objects.crowd]),
         outlines(kept[boxes.images[i]].boxes),
     )
 

@@ -28,7 +28,7 @@ class Image:
     path: Path | None = None
     size: tuple[int, int] | None = None
     split: str | None = None
-    rows: list[tuple[float, ...]] = field(default_factory=list)  # the box, label, score and difficult
+    rows: list[tuple[float, ...]] = field(default_factory=list)  # the box, label, score, difficult and crowd
 
     def assign(self, split: str) -> None:
         if self.split not in (None, split):
@@ -36,8 +36,8 @@ class Image:
         self.split = split
 
     def detections(self) -> Detections:
-        table = np.array(self.rows, dtype=np.float64).reshape(-1, 8)
-        return Detections.of(table[:, :5], table[:, 5].astype(np.int64), table[:, 6], table[:, 7] != 0)
+        table = np.array(self.rows, dtype=np.float64).reshape(-1, 9)
+        return Detections.of(table[:, :5], table[:, 5].astype(np.int64), table[:, 6], *(table[:, 7:].T != 0))
 
 
 class Collector:
@@ -67,7 +67,13 @@ class Collector:
         self.images[next(reversed(self.images))] = image
 
     def add(
-        self, image: Image, name: str, box: Sequence[float], score: float = 1, difficult: bool = False
+        self,
+        image: Image,
+        name: str,
+        box: Sequence[float],
+        score: float = 1,
+        difficult: bool = False,
+        crowd: bool = False,
     ) -> None:
         """Add a `cx, cy, w, h, radians` box of the class `name`."""
         if not name:
@@ -79,7 +85,7 @@ class Collector:
         if len(image.rows) == MAX_BOXES:
             raise LimitError(f"an image has more than {MAX_BOXES:,} boxes. Cut it up, or keep fewer.")
         label = self._labels.setdefault(unicodedata.normalize("NFC", name), len(self._labels))
-        image.rows.append((*box, label, score, difficult))
+        image.rows.append((*box, label, score, difficult, crowd))
 
     def dataset(self) -> Dataset:
         samples = tuple(

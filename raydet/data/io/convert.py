@@ -51,6 +51,7 @@ def convert_files(
         found = [named.get(sample.name, Detections.of()) for sample in samples]
         found = [boxes[boxes.scores >= min_score] for boxes in found]
         _protect_images(dataset, out)
+        _warn_of_lost_marks(dataset, to)
         label_studio.write_tasks(out, _sized(dataset, True, found), found, bool(predictions), url_prefix)
         return dataset
     if scored:
@@ -75,10 +76,7 @@ def write_dataset(
     """Write one file, or a new folder that also holds copies of the images. It appears when it is whole."""
     if to == "csv":
         return csv.write_labels(out, _sized(dataset, needed=False))
-    if to in ("yolo", "yolo-obb", "label-studio") and (
-        count := sum(one.difficult.sum() for one in dataset.truth)
-    ):
-        log.warning("%s has no mark for difficult objects, so %d become ordinary ones.", to, count)
+    _warn_of_lost_marks(dataset, to)
     if to == "yolo" and dataset.oriented:
         log.warning("yolo has no angles, so each box becomes its upright hull. yolo-obb keeps them.")
     if to != "dota":
@@ -93,6 +91,16 @@ def write_dataset(
         if to == "dota":
             return dota.write_labels(folder, dataset)
         return yolo.write_labels(folder, dataset, rotated=to == "yolo-obb")
+
+
+def _warn_of_lost_marks(dataset: Dataset, to: Target) -> None:
+    objects = Detections.concatenate(dataset.truth)
+    crowds, difficult = objects.crowd.sum(), (objects.difficult & ~objects.crowd).sum()
+    if crowds and to != "coco":
+        fate = "become difficult objects" if to == "dota" else "are left out"
+        log.warning("%s has no mark for crowds, so %d %s.", to, crowds, fate)
+    if difficult and to not in ("coco", "dota"):
+        log.warning("%s has no mark for difficult objects, so %d become ordinary ones.", to, difficult)
 
 
 def _sized(dataset: Dataset, needed: bool, found: list[Detections] | None = None) -> Dataset:

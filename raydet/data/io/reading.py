@@ -46,10 +46,16 @@ class Reading(Collector):
             self.faults.found.append(str(error))
 
     def add(
-        self, image: Image, name: str, box: Sequence[float], score: float = 1, difficult: bool = False
+        self,
+        image: Image,
+        name: str,
+        box: Sequence[float],
+        score: float = 1,
+        difficult: bool = False,
+        crowd: bool = False,
     ) -> None:
         _check_range(box)
-        super().add(image, name, box, score, difficult)
+        super().add(image, name, box, score, difficult, crowd)
 
     def dataset(self) -> Dataset:
         notes = list(self.notes)

@@ -133,3 +133,16 @@ def test_mistakes_go_back_for_relabelling(raydet):
 def test_mistaken_conversions(raydet, options, cause):
     with pytest.raises(UserError, match=cause):
         raydet(f"data convert {options}")
+
+
+@pytest.mark.parametrize(("to", "out"), OUTPUTS)
+def test_a_crowd_never_becomes_an_object_to_find(tmp_path, to, out, caplog):
+    boxes = [[20, 20, 10, 8, 0], [40, 20, 10, 8, 0], [50, 60, 80, 30, 0]]
+    objects = Detections.of(boxes, difficult=[False, True, False], crowd=[False, False, True])
+    Image.new("1", (100, 80)).save(tmp_path / "a.png")
+    write_dataset(Dataset(("a",), (Sample("a.png", objects, tmp_path / "a.png"),), False), to, tmp_path / out)
+    [again] = read_dataset(tmp_path / out).truth
+    kept = to in ("csv", "coco")
+    assert again.difficult.tolist() == ([False, True, True] if kept or to == "dota" else [False, False])
+    assert again.crowd.tolist() == ([False, False, True] if kept else [False] * len(again))
+    assert ("no mark for crowds" in caplog.text) != kept

@@ -53,7 +53,14 @@ class Annotation(Entry):
     segmentation: list[list[float]] | list[float] | dict[str, Any] | None = None
     iscrowd: bool = False
     ignore: bool = False
+    difficult: bool | None = None
     attributes: Any = None
+
+    @property
+    def is_cvat_mask(self) -> bool:
+        """CVAT sets `iscrowd` on every mask, to say that it is run-length encoded."""
+        from_cvat = isinstance(self.attributes, dict) and "occluded" in self.attributes
+        return from_cvat and isinstance(self.segmentation, dict)
 
 
 def read_labels(file: Path, reading: Reading, _: Finder) -> None:
@@ -90,9 +97,9 @@ def read_labels(file: Path, reading: Reading, _: Finder) -> None:
                 reading.faults.add(file, None, NEEDS_ANGLE)
                 return
             box = _box(one, reading)
-            reading.add(
-                images[one.image_id], names[one.category_id], box, difficult=one.iscrowd or one.ignore
-            )
+            difficult = one.ignore or bool(one.difficult)
+            crowd = one.iscrowd and not (one.difficult or one.is_cvat_mask)
+            reading.add(images[one.image_id], names[one.category_id], box, difficult=difficult, crowd=crowd)
 
 
 def _box(one: Annotation, reading: Reading) -> Sequence[float]:
@@ -135,7 +142,8 @@ def write_file(path: Path, dataset: Dataset) -> None:
                 "bbox": hulls[row].round(6).tolist(),
                 "segmentation": outlines[row].round(6).tolist() if dataset.oriented else [],
                 "area": round(objects.boxes[row, 2:4].prod(), 6),
-                "iscrowd": int(objects.difficult[row]),
+                "iscrowd": int(objects.difficult[row]),  # the only mark that COCO's own scoring heeds
+                **({"difficult": 1} if objects.difficult[row] and not objects.crowd[row] else {}),
             }
             for row in range(len(objects))
         ]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from raydet.boxes import Detections
+from raydet.boxes import Detections, Floats, Ints
 from raydet.data.dataset import SPLIT_NAMES, Dataset, Predictions
 from raydet.data.faults import Faults, flag
 from raydet.data.io.collector import Collector, Image, box_between
@@ -28,8 +28,8 @@ def read_labels(file: Path, reading: Reading, _: Finder) -> None:
             image = _image(table, row, reading)
             _describe(table, row, image)
             if box := _box(table, row):
-                difficult = flag(row.get("difficult", ""), "difficult")
-                reading.add(image, table.text(row, "class"), box, difficult=difficult)
+                difficult, crowd = (flag(row.get(name, ""), name) for name in ("difficult", "crowd"))
+                reading.add(image, table.text(row, "class"), box, difficult=difficult, crowd=crowd)
         except ValueError as error:
             reading.faults.add(file, line, error)
 
@@ -53,28 +53,30 @@ def read_predictions(path: Path) -> Predictions:
 
 def write_predictions(path: Path, classes: Sequence[str], found: Iterable[tuple[str, Detections]]) -> None:
     """Write each image's boxes as they arrive, with every digit. The file appears once it is whole."""
-    rows = (row for image, boxes in found for row in _rows(image, boxes, classes, boxes.scores.tolist()))
+    rows = (row for image, boxes in found for row in _rows(image, boxes, classes, boxes.scores))
     write_table(path, [*FORMS[0], "score"], rows)
 
 
 def write_labels(path: Path, dataset: Dataset) -> None:
+    """Write a row per box. The `crowd` column is there only if the data set has a crowd."""
+    marks = ["difficult", "crowd"] if any(objects.crowd.any() for objects in dataset.truth) else ["difficult"]
     rows = (
         [*row, *(sample.size or ("", "")), sample.split]
         for sample in dataset.samples
         for row in _rows(
-            sample.name, sample.objects, dataset.classes, (1 * sample.objects.difficult).tolist()
+            sample.name, sample.objects, dataset.classes, *(1 * getattr(sample.objects, one) for one in marks)
         )
     )
-    write_table(path, [*FORMS[0], "difficult", "width", "height", "split"], rows)
+    write_table(path, [*FORMS[0], *marks, "width", "height", "split"], rows)
 
 
-def _rows(image: str, found: Detections, classes: Sequence[str], last: Sequence[float]) -> list[list[object]]:
+def _rows(image: str, found: Detections, classes: Sequence[str], *more: Floats | Ints) -> list[list[object]]:
     numbers = np.column_stack([found.boxes[:, :4], np.degrees(found.boxes[:, 4])]).tolist()
     rows = [
-        [as_text(classes[label]), *box, value]
-        for label, box, value in zip(found.labels, numbers, last, strict=True)
+        [as_text(classes[label]), *box, *values]
+        for label, box, *values in zip(found.labels, numbers, *(one.tolist() for one in more), strict=True)
     ]
-    return [[as_text(image), *row] for row in rows or [[""] * 7]]
+    return [[as_text(image), *row] for row in rows or [[""] * (6 + len(more))]]
 
 
 def _image(table: Table, row: Row, collector: Collector) -> Image:

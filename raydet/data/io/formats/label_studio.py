@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 import numpy as np
 from pydantic import Field
 
-from raydet.boxes import Detections, corners, iou
+from raydet.boxes import Detections, corners, intersection, iou
 from raydet.data.dataset import SPLIT_NAMES, Dataset, Sample
 from raydet.data.io.collector import Image
 from raydet.data.io.documents import Finder
@@ -148,7 +148,8 @@ def write_tasks(
             "data": {"image": url_prefix + quote(sample.name), "split": sample.split or ""}
         }
         if labelled:
-            task["annotations"] = [{"result": _results(sample.objects, sample, dataset.classes, False)}]
+            objects = sample.objects[~sample.objects.crowd]
+            task["annotations"] = [{"result": _results(objects, sample, dataset.classes, False)}]
         if found is not None:
             results = _results(found[index], sample, dataset.classes, True)
             task["predictions"] = [{"model_version": "raydet", "result": results}]
@@ -190,6 +191,8 @@ def _results(
 
 
 def _disagreements(objects: Detections, found: Detections) -> int:
-    """The objects that no box fits, and the boxes that fit no object."""
-    fits = (iou(objects.boxes, found.boxes) >= 0.5) & (objects.labels[:, None] == found.labels)
+    """The objects that no box fits, and the boxes that fit no object and lie in no crowd."""
+    inside = intersection(objects.boxes, found.boxes) >= 0.5 * found.boxes[:, 2] * found.boxes[:, 3]
+    fits = np.where(objects.crowd[:, None], inside, iou(objects.boxes, found.boxes) >= 0.5)
+    fits &= objects.labels[:, None] == found.labels
     return int((~fits.any(axis=1) & ~objects.difficult).sum() + (~fits.any(axis=0)).sum())

@@ -91,14 +91,15 @@ def _assign(settings: Settings, sidecars: Sidecars) -> None:
 def write_labels(folder: Path, dataset: Dataset, rotated: bool) -> None:
     """Every sample needs its size."""
     for name, sample in laid_out(folder, dataset):
+        objects = sample.objects[~sample.objects.crowd]
         if rotated:
-            points = corners(sample.objects.boxes)
+            points = corners(objects.boxes)
         else:
-            low, high = np.split(to_xyxy(sample.objects.boxes), 2, axis=1)
+            low, high = np.split(to_xyxy(objects.boxes), 2, axis=1)
             points = np.stack([(low + high) / 2, high - low], axis=1)
         text = "".join(
             f"{label} {' '.join(f'{value:.9f}' for value in (row / np.array(sample.size)).ravel())}\n"
-            for label, row in zip(sample.objects.labels, points, strict=True)
+            for label, row in zip(objects.labels, points, strict=True)
         )
         write_file(folder / "labels", name, text)
     splits = {split: f"images/{split}" for split in dataset.splits} or {"train": "images"}

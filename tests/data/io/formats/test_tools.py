@@ -168,7 +168,9 @@ def test_coco_rotations(tmp_path, annotation, hints):
 def test_coco_crowds_and_plain_boxes(tmp_path):
     crowd = coco(bbox=[10, 20, 40, 30], segmentation={"counts": [1, 2]}, iscrowd=1)
     objects = only_boxes(tmp_path, {"a.json": crowd})
-    assert (objects.boxes.tolist(), objects.difficult.tolist()) == ([[30, 35, 40, 30, 0]], [True])
+    assert (objects.boxes.tolist(), objects.crowd.tolist()) == ([[30, 35, 40, 30, 0]], [True])
+    crowd["annotations"][0]["attributes"] = {"occluded": False}  # a mask from CVAT
+    assert only_boxes(tmp_path, {"a.json": crowd}).difficult.tolist() == [False]
     outlined = {"a.json": coco(bbox=[10, 20, 40, 30], segmentation=[FLAT])}
     assert only_boxes(tmp_path, outlined, format="coco-bbox").boxes.tolist() == [[30, 35, 40, 30, 0]]
 
