@@ -80,6 +80,7 @@ class ModelConfig(Section):
     name: str | None = None  # None takes the network of the bundle that `weights` names
     zoom: PositiveFloat = 1.0
     max_side: Annotated[int, Field(ge=32)] = 1024
+    tile: Annotated[int, Field(ge=96)] | None = None  # in place of `data.tile`, or of its bundle's tiling
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """One detector, from an image to its final boxes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save
 
-from raydet.boxes import Detections, Floats, Ints, nms
+from raydet.boxes import Detections, Floats, Ints, from_xyxy, nms, to_xyxy
 from raydet.data.classes import relabel
 from raydet.data.pixels.images import Pixels
 from raydet.data.pixels.resize import stack
@@ -50,13 +51,14 @@ class Member:
 
     def _in_each(self, tiles: Sequence[Pixels], at_once: int) -> Iterator[Detections]:
         for start in range(0, len(tiles), at_once):
-            resized, matrices = zip(*map(self.spec.resize.apply, tiles[start : start + at_once]), strict=True)
-            yield from map(self._finish, self.candidates(resized), matrices)
+            batch = tiles[start : start + at_once]
+            resized, matrices = zip(*map(self.spec.resize.apply, batch), strict=True)
+            yield from map(self._finish, self.candidates(resized), matrices, batch)
 
     def _joined(self, found: Sequence[Detections], grid: Ints) -> Detections:
         return found[0] if len(grid) == 1 else self._suppressed(join(found, grid, self.spec.oriented))
 
-    def _finish(self, found: Detections, matrix: Floats) -> Detections:
+    def _finish(self, found: Detections, matrix: Floats, tile: Pixels) -> Detections:
         spec = self.spec
         if spec.labels:
             found = relabel(found, np.array([-1 if label is None else label for label in spec.labels]))
@@ -64,11 +66,20 @@ class Member:
         found = found[sound & (found.scores >= spec.min_score)].transform(
             np.eye(2, 3) / matrix.diagonal()[:, None]
         )
-        return self._suppressed(found if spec.oriented else found.upright())
+        return self._suppressed(_on_image(found, tile.shape[1::-1], spec.oriented))
 
     def _suppressed(self, found: Detections) -> Detections:
         spec = self.spec
         return found[nms(found.boxes, found.scores, spec.nms_iou, found.labels, spec.max_boxes)]
+
+
+def _on_image(found: Detections, size: Sequence[int], oriented: bool) -> Detections:
+    """Without the boxes that are centred in the padding or beyond it. Upright ones end at the edge."""
+    centres = found.boxes[:, :2]
+    found = found[((centres > 0) & (centres < size)).all(axis=1)]
+    if oriented:
+        return found
+    return replace(found, boxes=from_xyxy(to_xyxy(found.boxes).clip(0, [*size, *size])))
 
 
 def load_detector(spec: MemberSpec, weights: Path, device: torch.device) -> Detector:

@@ -12,6 +12,7 @@ class Trained:
     spec: MemberSpec
     weights: Path
     classes: list[str | None]  # the name of each of the network's classes; None where the bundle drops it
+    imported: bool  # raydet did not train it
 
 
 def find_trained(path: Path) -> Trained | None:
@@ -26,4 +27,5 @@ def find_trained(path: Path) -> Trained | None:
         raise UserError(f"{path}: not a single member. Give one of {', '.join(map(str, files.values()))}.")
     spec, classes = manifest.members[names[0]].spec, manifest.fusion.classes
     labels = spec.labels or range(len(classes))
-    return Trained(spec, files[names[0]], [None if label is None else classes[label] for label in labels])
+    known = [None if label is None else classes[label] for label in labels]
+    return Trained(spec, files[names[0]], known, imported=manifest.fusion.selection.recipe is None)

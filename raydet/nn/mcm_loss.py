@@ -18,9 +18,9 @@ Rule = Literal["nearest", "mean", "none"]
 class MCMLoss(StatefulLoss):
     """Draws each embedding to its class's proxies and away from all others. `classes` counts the background.
 
-    Proxies learn by gradient, and `after_step` then moves each toward the mean of its class in the step. That
-    is eq. 3, and it merges a class's proxies. By the rule "nearest" each follows only the embeddings nearest
-    to it, but that can drive them so far apart that no embedding is near them all, as the loss demands.
+    Proxies learn by gradient. By the rule "mean", which is eq. 3, `after_step` then moves each toward the mean
+    of its class in the step. That merges a class's proxies. By "nearest" each follows only the embeddings
+    nearest to it, which can drive them so far apart that no embedding is near them all, as the loss demands.
     `balanced` gives every class in the batch the same weight, however many samples it has.
     """
 
@@ -31,7 +31,7 @@ class MCMLoss(StatefulLoss):
         proxies: int = 3,
         scale: float = 32,
         margin: float = 0,
-        ema: Rule = "mean",
+        ema: Rule = "none",
         balanced: bool = False,
     ) -> None:
         super().__init__()
@@ -49,7 +49,7 @@ class MCMLoss(StatefulLoss):
         pull = -self.scale * (positive - self.margin)
         push = (self.scale * (cosines + self.margin)).masked_fill(own[..., None], -torch.inf).flatten(1)
         losses = _soft_and_hard(pull) + _soft_and_hard(push)
-        if self.training:
+        if self.training and self.ema != "none":
             self._note(units.detach(), own, positive.detach())
         weights = 1 / own.sum(dim=0)[labels].to(losses) if self.balanced else torch.ones_like(losses)
         return (losses * weights).sum() / weights.sum().clamp(min=1)
@@ -64,7 +64,7 @@ class MCMLoss(StatefulLoss):
     def after_step(self) -> None:
         """The EMA step, over all workers' embeddings. A proxy that had none stays where it is."""
         seen, self.seen = self.seen, None
-        if seen is None or self.ema == "none":
+        if seen is None:
             return
         sums, counts = summed(seen.contiguous()).tensor_split([-1], dim=2)
         moved = F.normalize(self.proxies.lerp(sums / counts.clamp(min=1), EMA_STEP), dim=2)

@@ -109,7 +109,9 @@ class Inputs:
 
     def _content(self, sample: Sample) -> list[Any]:
         objects = sample.objects
-        labels = objects.boxes.round(6).tolist(), objects.labels.tolist(), objects.difficult.tolist()
+        labels = [objects.boxes.round(6).tolist(), objects.labels.tolist(), objects.difficult.tolist()]
+        if objects.crowd.any():
+            labels.append(objects.crowd.tolist())
         return [sample.name, self._images[sample.name].sha256, labels]
 
 

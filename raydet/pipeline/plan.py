@@ -10,8 +10,7 @@ import numpy as np
 from raydet.config import Config, DataConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.faults import Faults
-from raydet.data.pixels.levels import Levels, choose_levels, misfit
-from raydet.data.pixels.tiles import Tiling
+from raydet.data.pixels.levels import Levels, choose_levels, holds, misfit
 from raydet.data.seen import Seen
 from raydet.errors import UserError
 from raydet.inference.manifest import MemberSpec
@@ -23,6 +22,7 @@ from raydet.training.job import Inheritance, Job, Start
 log = logging.getLogger(__name__)
 
 TINY = 8  # pixels: detectors rarely find an object that is shorter
+REVISION = 2  # raised when the same weights would give other boxes or another fusion, to redo just those
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,13 @@ def make_plan(config: Config, data: Location | Inputs, out: Path | Store) -> Pla
     resolved = {name: resolve(config, name, start, inputs.labels) for name, start in starts.items()}
     contents, dataset = inputs.contents, inputs.dataset
     levels = _levels(config.data, inputs, starts)
-    tiling = Tiling(size=config.data.tile, overlap=config.data.tile_overlap) if config.data.tile else None
     scored: tuple[str, ...] = tuple(split for split in ("val", "test") if split in contents)
 
     members, jobs = {}, {}
     for name, member in config.members.items():
         start, (model, spec) = starts[name], resolved[name]
-        spec = spec.model_copy(update={"levels": levels, "tiling": tiling})
-        _warn_of_shrinking(name, spec, dataset.split("train").samples)
+        spec = spec.model_copy(update={"levels": levels})
+        _warn_of_shrinking(name, spec, dataset.split("train").samples, member.frozen)
         members[name] = member.model_copy(update={"model": model})
         # The folder's name covers all that decides the weights, so a stale result can never be found in it.
         decisive = (
@@ -61,7 +60,7 @@ def make_plan(config: Config, data: Location | Inputs, out: Path | Store) -> Pla
             contents["val"],
         )
         folder = store.path / "members" / name / digest(decisive)
-        predictions = {split: folder / f"{split}-{contents[split]}.csv" for split in scored}
+        predictions = {split: folder / f"{split}-{digest([contents[split], REVISION])}.csv" for split in scored}
         jobs[name] = Job(
             name,
             folder,
@@ -77,28 +76,31 @@ def make_plan(config: Config, data: Location | Inputs, out: Path | Store) -> Pla
 
     folders = {name: job.folder.name for name, job in jobs.items()}
     groups = [sample.group for sample in dataset.samples]  # they decide the fusion's folds
-    fingerprint = digest([folders, contents, groups, config.model_dump(include={"ensemble", "serve"})])
+    settings = config.model_dump(include={"ensemble", "serve"})
+    fingerprint = digest([folders, contents, groups, settings, REVISION])
     config = config.model_copy(update={"members": members})
     return Plan(config, dataset, scored, jobs, fingerprint, store, inputs.seen)
 
 
 def _levels(config: DataConfig, inputs: Inputs, starts: Mapping[str, Start]) -> Levels:
-    """The scaling of deep images: the recipe's, a frozen member's, or the one that fits the train split."""
+    """The scaling of deep images: the recipe's, or a starting bundle's, or the one that fits train."""
     spans = inputs.spans
-    frozen = {
-        start.spec.levels for start in starts.values() if isinstance(start, Inheritance) and start.frozen
-    }
+    bundled = {name: start for name, start in starts.items() if isinstance(start, Inheritance)}
+    frozen = {start.spec.levels for start in bundled.values() if start.frozen}
     levels: Levels
     if config.levels != "auto":
         levels = config.levels
+        for name, start in bundled.items():
+            if start.frozen and start.spec.levels not in (None, levels):
+                log.warning("%s: data.levels replaces the scaling that it learnt, %s.", name, start.spec.levels)
     elif len(frozen) > 1:
         raise UserError("The frozen members scale 16-bit and float images differently. Set data.levels.")
     elif frozen:
         [levels] = frozen
     else:
-        levels = choose_levels(
-            [spans[sample.path] for sample in inputs.labels.split("train").samples if sample.path]
-        )
+        train = [spans[sample.path] for sample in inputs.labels.split("train").samples if sample.path]
+        known = (start.spec.levels for start in bundled.values())
+        levels = next((one for one in known if holds(one, train)), choose_levels(train))
     with Faults(inputs.path) as faults:
         for path, span in spans.items():
             if cause := misfit(span, levels):
@@ -109,8 +111,9 @@ def _levels(config: DataConfig, inputs: Inputs, starts: Mapping[str, Start]) -> 
     return levels
 
 
-def _warn_of_shrinking(name: str, spec: MemberSpec, samples: Iterable[Sample]) -> None:
+def _warn_of_shrinking(name: str, spec: MemberSpec, samples: Iterable[Sample], frozen: bool) -> None:
     zoom, max_side, tile = spec.resize.zoom, spec.resize.max_side, spec.tiling.size if spec.tiling else np.inf
+    tile_key = f"members.{name}.model.tile" if frozen else "data.tile"
     rows = [
         (length, max_side / min(max(sample.size or (1,)), tile))
         for sample in samples
@@ -120,7 +123,7 @@ def _warn_of_shrinking(name: str, spec: MemberSpec, samples: Iterable[Sample]) -
     visible = lengths * max(zoom, 1) >= TINY
     lost = {
         f"members.{name}.model.zoom=1": visible & (lengths * zoom < TINY),
-        f"data.tile={max_side}": visible & (lengths * fit < TINY),
+        f"{tile_key}={max_side}": visible & (lengths * fit < TINY),
     }
     if (share := np.any(list(lost.values()), axis=0).mean()) > 0.05:
         log.warning(

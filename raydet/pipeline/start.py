@@ -4,11 +4,12 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from raydet.config import Config, ModelConfig
+from raydet.config import Config, DataConfig, ModelConfig
 from raydet.data.classes import changed
 from raydet.data.dataset import Dataset
 from raydet.data.faults import listing
 from raydet.data.pixels.resize import Resize
+from raydet.data.pixels.tiles import Tiling
 from raydet.detectors.models import find_model
 from raydet.detectors.transfer import match_classes
 from raydet.errors import UserError
@@ -50,7 +51,7 @@ def find_start(config: Config, name: str, dataset: Dataset, out: Path) -> Start:
     if unseen:
         fate = "it will find none" if member.frozen else "it learns those anew"
         log.warning("%s: %s has no class called %s, so %s.", name, path, listing(unseen), fate)
-    return Inheritance(trained.spec, trained.weights, labels, member.frozen)
+    return Inheritance(trained.spec, trained.weights, labels, member.frozen, trained.imported)
 
 
 def resolve(config: Config, name: str, start: Start, dataset: Dataset) -> tuple[ModelConfig, MemberSpec]:
@@ -70,12 +71,25 @@ def resolve(config: Config, name: str, start: Start, dataset: Dataset) -> tuple[
         architecture = named.architecture(classes, dataset.oriented)
     return model, MemberSpec(
         architecture=architecture,
+        tiling=_tiling(given, config.data, start),
         resize=Resize(zoom=model.zoom, max_side=model.max_side),
         oriented=dataset.oriented,
         nms_iou=config.data.nms_iou,
         max_boxes=config.data.max_boxes,
         labels=labels,
     )
+
+
+def _tiling(model: ModelConfig, data: DataConfig, start: Start) -> Tiling | None:
+    """A bundle's network keeps its tiles, or its lack of them: they set the size at which it sees objects.
+
+    `data.tile` overrules that only for one that trains on, or that was imported with no tiling on record.
+    """
+    size = model.tile or data.tile
+    if isinstance(start, Inheritance) and not (model.name or model.tile):
+        if not size or (start.frozen and not start.imported):
+            return start.spec.tiling
+    return Tiling(size=size, overlap=data.tile_overlap) if size else None
 
 
 def identity(start: Start) -> Any:

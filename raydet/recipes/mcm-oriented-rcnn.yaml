@@ -1,4 +1,5 @@
-# The improved Oriented R-CNN for wildfires in transmission corridors, as published. Needs GPUs.
+# The improved Oriented R-CNN for wildfires in transmission corridors, by its published schedule. Needs GPUs.
+# For the paper's update of the proxies, which merges them, add members.mcm-oriented-rcnn.model.mcm_ema=mean.
 # The paper spreads its batch over four: add members.mcm-oriented-rcnn.resources.workers=4.
 data: {tile: 1024, tile_overlap: 0.5}
 members:

@@ -23,7 +23,6 @@ members:
       backbone: resnet18
       mcm_width: 64
       mcm_balanced: true
-      mcm_ema: none # it learnt fastest, and the number of proxies then matters
     train:
       epochs: 16
       lr: 0.0007

@@ -10,6 +10,7 @@ from raydet.boxes import Detections, Ints
 from raydet.config import TrainConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.pixels.augment import Labelled, augment
+from raydet.data.pixels.crowds import without_crowds
 from raydet.data.pixels.images import read_image
 from raydet.data.pixels.levels import Levels
 from raydet.data.pixels.resize import Resize, stack
@@ -62,7 +63,7 @@ class Epoch(torch.utils.data.Dataset[Batch]):
     def _read(self, index: int) -> Labelled:
         sample, window = self.items[index]
         assert sample.path, "checked before training"
-        image, objects = read_image(sample.path, self.levels), sample.objects
+        image, objects = without_crowds(read_image(sample.path, self.levels), sample.objects)
         if window is not None:
             image, objects = cut(image, window), objects_in(objects, window)
         image, matrix = self.resize.apply(image)

@@ -58,6 +58,7 @@ class Inheritance:
     weights: Path
     labels: list[int | None]  # the data's class for each of its own
     frozen: bool
+    imported: bool  # raydet did not train it
 
 
 Start = Inheritance | Path | bool  # or else a file of published weights, or whether to fetch those

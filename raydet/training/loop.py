@@ -19,7 +19,7 @@ from raydet.inference.member import Member, load_detector, save_weights
 from raydet.metrics import evaluate
 from raydet.training import group
 from raydet.training.batches import Epoch, steps_per_epoch
-from raydet.training.job import History, Job
+from raydet.training.job import History, Inheritance, Job
 from raydet.training.learner import Learner
 from raydet.training.progress import Progress, validates
 
@@ -46,7 +46,8 @@ def work(job: Job, device: torch.device) -> None:
 def _train(job: Job, device: torch.device) -> None:
     train, val = job.dataset.split("train"), job.dataset.split("val")
     steps = steps_per_epoch(train, job.train, job.spec.tiling)
-    learner = Learner(load_detector(job.spec, job.initial, device), job.train, steps)
+    detector = load_detector(job.spec, job.initial, device)
+    learner = Learner(detector, job.train, steps, tuning=isinstance(job.start, Inheritance))
     history, best = History(), None
     if job.checkpoint.exists():
         saved = torch.load(job.checkpoint, map_location="cpu", weights_only=True)

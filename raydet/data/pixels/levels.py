@@ -38,6 +38,13 @@ def choose_levels(spans: Sequence[Span | None]) -> Levels:
     return (low, high) if 255 * np.median(highs - lows) > LEAST_LEVELS * (high - low) else "image"
 
 
+def holds(levels: Levels, spans: Sequence[Span | None]) -> bool:
+    """Whether these are deep images that `levels` shows without losing any of their range."""
+    if levels == "image":
+        return any(spans)
+    return levels is not None and all(span and levels[0] <= span[0] and span[1] <= levels[1] for span in spans)
+
+
 def misfit(span: Span | None, levels: Levels) -> str | None:
     """Why an image cannot be shown to a model: it would answer, but not for what is in the image."""
     if levels is None and span:

@@ -61,7 +61,7 @@ def for_training(objects: Detections, tiles: Ints, rng: np.random.Generator) -> 
 
     Most of a large frame is empty, and would otherwise take most of the training time.
     """
-    centres = objects.boxes[:, None, :2]
+    centres = objects.boxes[~objects.crowd, None, :2]
     busy = ((tiles[:, :2] <= centres) & (centres <= tiles[:, 2:])).all(axis=2).any(axis=0)
     return np.concatenate([tiles[busy], rng.permutation(tiles[~busy])[: max(busy.sum(), 1)]])
 

@@ -37,7 +37,7 @@ class MCMOrientedRCNN(OrientedRCNN):
     mcm_proxies: PositiveInt = 3
     mcm_scale: PositiveFloat = 32
     mcm_margin: Annotated[float, Field(ge=0, lt=1)] = 0
-    mcm_ema: Literal["nearest", "mean", "none"] = "mean"
+    mcm_ema: Literal["nearest", "mean", "none"] = "none"
     mcm_balanced: bool = False
 
     def roi_head(self, classes: int) -> Node:
