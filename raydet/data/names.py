@@ -7,7 +7,24 @@ from pathlib import Path
 
 from raydet.data.faults import listing
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+
+def _suffixes(names: str) -> frozenset[str]:
+    return frozenset(f".{name}" for name in names.split())
+
+
+IMAGE_FORMATS = "JPEG, PNG, BMP, WebP, TIFF, HEIC or AVIF"
+IMAGE_SUFFIXES = _suffixes("avif bmp dib heic heif hif jfif jpe jpeg jpg mpo png tif tiff webp")
+VIDEO_SUFFIXES = _suffixes(
+    "264 265 3g2 3gp asf avi dav flv h264 h265 hevc m2ts m4v mjpeg mjpg mkv mov mp4 mpeg mpg mts mxf ogv ts "
+    "vob webm wmv"
+)
+# Pictures that raydet cannot decode: rarer formats, cameras' raw files, and thermal cameras' own.
+UNDECODED_SUFFIXES = _suffixes(
+    "dcm exr fits gif hdr j2k jp2 jxl pbm pcx pgm pnm ppm psd tga "
+    "arw cr2 cr3 dng nef orf pef raf raw rw2 srw "
+    "bmt csq fff irb is2 is3 ravi seq"
+)
+MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | UNDECODED_SUFFIXES
 IMAGE_FOLDERS = ("JPEGImages", "images")
 DRAWN = ".boxes.jpg"  # added to the image's whole name, so that a picture never replaces an image
 HEAT = ".heat.jpg"

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from PIL import Image
 
 from raydet.boxes import Detections
-from raydet.data.names import DRAWN, HEAT, frame_name
+from raydet.data.names import DRAWN, HEAT, VIDEO_SUFFIXES, frame_name
 from raydet.data.pixels.images import Pixels
 from raydet.data.pixels.levels import misfit
-from raydet.data.pixels.video import VIDEO_SUFFIXES, frames
+from raydet.data.pixels.video import frames
 from raydet.errors import UserError
 from raydet.inference.bundle import Bundle
 from raydet.inference.draw import draw

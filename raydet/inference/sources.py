@@ -1,17 +1,22 @@
 """The images and videos that a user points `predict` at, on this machine or on S3."""
 
+import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os.path import commonpath, normpath
 from pathlib import Path, PurePosixPath
 
-from raydet.data.names import DRAWN, HEAT, IMAGE_SUFFIXES, list_files
-from raydet.data.pixels.video import VIDEO_SUFFIXES
+from raydet.data.faults import listing
+from raydet.data.io.tree import walk
+from raydet.data.names import DRAWN, HEAT, IMAGE_FORMATS, IMAGE_SUFFIXES, UNDECODED_SUFFIXES, VIDEO_SUFFIXES
 from raydet.errors import UserError
 from raydet.storage import SCHEME, Location, below, download, is_remote, list_remote
 
+log = logging.getLogger(__name__)
+
 SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+TEXT_SUFFIXES = {".csv", ".html", ".json", ".md", ".srt", ".tsv", ".txt", ".xml", ".yaml", ".yml"}
 
 
 def by_name(sources: Sequence[Location]) -> dict[str, Location]:
@@ -37,19 +42,32 @@ def _names(source: Location) -> list[str]:
         names = list(list_remote(str(source)))
         exists = bool(names)
     else:
-        names = list(list_files(Path(source), SUFFIXES)) if Path(source).is_dir() else [""]
+        names = list(walk(Path(source), Path(source))) if Path(source).is_dir() else [""]
         exists = Path(source).exists()
     if not exists:
         raise UserError(f"{source}: no such file or folder. Check the path.")
-    wanted = [
-        name
-        for name in names
-        if not name or (PurePosixPath(name).suffix.lower() in SUFFIXES and not name.endswith((DRAWN, HEAT)))
-    ]
-    if not wanted:
-        raise UserError(
-            f"{source}: holds no JPEG, PNG, BMP, WebP or TIFF image, and no video. Check the path."
+    paths = {name: PurePosixPath(name) for name in names if not name.endswith((DRAWN, HEAT))}
+    # What cannot be decoded is tried all the same, and so reported, unless it is the raw twin of a JPEG.
+    decoded = {path.parent / path.stem for path in paths.values() if path.suffix.lower() in SUFFIXES}
+    wanted, others = [], []
+    for name, path in paths.items():
+        suffix = path.suffix.lower()
+        if (
+            not name
+            or suffix in SUFFIXES
+            or (suffix in UNDECODED_SUFFIXES and path.parent / path.stem not in decoded)
+        ):
+            wanted.append(name)
+        elif suffix not in TEXT_SUFFIXES:
+            others.append(name)
+    if others:
+        log.warning(
+            "%s: not read, as not named like an image or video that raydet reads: %s.",
+            source,
+            listing(others, 5),
         )
+    if not wanted:
+        raise UserError(f"{source}: holds no {IMAGE_FORMATS} image, and no video. Check the path.")
     return wanted
 
 

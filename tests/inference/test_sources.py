@@ -94,3 +94,24 @@ def test_files_are_read_only_a_little_ahead(tmp_path):
 def test_a_name_that_is_not_unicode_costs_no_result(predict, tmp_path):
     Image.new("RGB", (8, 8), "red").save(tmp_path / "in" / os.fsdecode(b"\xbb\xf0.png"))
     assert len(predict()) == 13
+
+
+def test_no_picture_is_passed_over_in_silence(predict, tmp_path, caplog):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "in" / "linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "in" / "lost.jpg").symlink_to(tmp_path / "nowhere")
+    (tmp_path / "in" / "a.txt").write_text("labels")
+    kinds = {
+        "a.jfif": "JPEG",
+        "b.AVIF": "AVIF",
+        "linked/c.png": "PNG",
+        "d.gif": "GIF",
+        "a.dng": "TIFF",
+        "e": "PNG",
+    }
+    for name, kind in kinds.items():
+        Image.new("RGB", (8, 8), "red").save(tmp_path / "in" / name, kind)
+    with pytest.raises(UserError, match=r"(?s)holds 4 of 6.*d\.gif: not a JPEG.*lost\.jpg: cannot be read"):
+        predict()
+    assert all(name in (tmp_path / "out.csv").read_text("utf-8") for name in list(kinds)[:3])
+    assert "raydet reads: 'a.dng', 'e'." in caplog.text

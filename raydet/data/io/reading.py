@@ -15,6 +15,7 @@ from raydet.data.dataset import Dataset
 from raydet.data.faults import Faults, LimitError, RefusalError, listing
 from raydet.data.io.collector import Collector, Image
 from raydet.data.io.tree import Tree
+from raydet.data.names import IMAGE_FORMATS, IMAGE_SUFFIXES
 from raydet.errors import UserError, describe
 from raydet.hints import Hints
 
@@ -64,7 +65,20 @@ class Reading(Collector):
             notes.append(f"not read, as they are not boxes with a class: {counts}.")
         if self.unread:
             notes.append(f"not read, as they are not labels of this format: {listing(self.unread, 5)}.")
+        if self.tree.is_whole:
+            notes += self._unused_media()
         return replace(super().dataset(), notes=tuple(notes))
+
+    def _unused_media(self) -> Iterator[str]:
+        """A file with the name of an image that is used is its mask or its raw twin, and is no loss."""
+        used = {image.path.stem for image in self.images.values() if image.path}
+        unused = {
+            name: file.suffix.lower() for name, file in self.tree.media.items() if file.stem not in used
+        }
+        if images := [name for name, suffix in unused.items() if suffix in IMAGE_SUFFIXES]:
+            yield f"not used, as the labels do not cover them: {listing(images, 5)}."
+        if others := [name for name, suffix in unused.items() if suffix not in IMAGE_SUFFIXES]:
+            yield f"not read, as they are not {IMAGE_FORMATS} images: {listing(others, 5)}."
 
 
 def polygon_box(points: ArrayLike) -> Sequence[float]:

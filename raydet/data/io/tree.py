@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Self
 
 from raydet.data.dataset import SPLIT_NAMES
-from raydet.data.names import DRAWN, HEAT, IMAGE_FOLDERS, IMAGE_SUFFIXES, subfolders
+from raydet.data.names import (
+    DRAWN,
+    HEAT,
+    IMAGE_FOLDERS,
+    IMAGE_SUFFIXES,
+    MEDIA_SUFFIXES,
+    UNDECODED_SUFFIXES,
+    subfolders,
+)
 from raydet.errors import UserError
 
 LABEL_FOLDER = re.compile(r"annotations|labels|labeltxt.*|annfiles", re.IGNORECASE)
@@ -17,6 +25,7 @@ IMAGE_FOLDER = re.compile("|".join(IMAGE_FOLDERS), re.IGNORECASE)
 SPLIT_FOLDER = re.compile(
     rf"(?:obj_)?({'|'.join(SPLIT_NAMES)}|trainval)(?:\d*|_data|[_ -]?set)", re.IGNORECASE
 )
+HIDDEN = (".", "__MACOSX", "lost+found")
 
 
 @dataclass(frozen=True)
@@ -57,10 +66,20 @@ class Tree:
         return {name: file for name, file in self.files.items() if file.suffix.lower() in suffixes}
 
     @cached_property
+    def media(self) -> dict[str, Path]:
+        """All pictures and videos, whether or not raydet can decode them."""
+        files = walk(self.image_folder, self.image_folder) if self.image_folder else self.files
+        return {name: file for name, file in files.items() if file.suffix.lower() in MEDIA_SUFFIXES}
+
+    @cached_property
+    def undecoded(self) -> dict[str, Path]:
+        """The pictures that raydet cannot decode, by their stems."""
+        return {file.stem: file for file in self.media.values() if file.suffix.lower() in UNDECODED_SUFFIXES}
+
+    @cached_property
     def images(self) -> dict[str, Path]:
         """By their paths below the image root. Image folders, if any, set them apart from masks."""
-        files = walk(self.image_folder, self.image_folder) if self.image_folder else self.files
-        images = {name: file for name, file in files.items() if file.suffix.lower() in IMAGE_SUFFIXES}
+        images = {name: file for name, file in self.media.items() if file.suffix.lower() in IMAGE_SUFFIXES}
         for folder in () if self.image_folder else IMAGE_FOLDERS:
             if inside := [name for name in images if f"/{folder.lower()}/" in f"/{name.lower()}"]:
                 return {below_image_root(name): images[name] for name in inside}
@@ -83,7 +102,7 @@ def _files(folder: Path, deep: bool, above: tuple[Path, ...]) -> Iterator[Path]:
     except OSError as error:
         raise UserError(f"{folder}: {error.strerror}. Make it readable, or move it away.") from None
     for path in paths:
-        if path.name.startswith((".", "__MACOSX")) or path.name.endswith((DRAWN, HEAT)):
+        if path.name.startswith(HIDDEN) or path.name.endswith((DRAWN, HEAT)):
             continue
         if not path.is_dir():
             yield path
@@ -93,7 +112,7 @@ def _files(folder: Path, deep: bool, above: tuple[Path, ...]) -> Iterator[Path]:
 
 def _unwrapped(path: Path) -> Path:
     """Unpacking an archive often leaves the data set as the only thing in a folder."""
-    inside = [one for one in path.glob("*") if not one.name.startswith((".", "__MACOSX"))]
+    inside = [one for one in path.glob("*") if not one.name.startswith(HIDDEN)]
     if len(inside) == 1 and inside[0].is_dir() and not inside[0].is_symlink():
         name = inside[0].name
         if not (_has_role(name) or _has_role(path.name) or split_of([name])):

@@ -1,4 +1,7 @@
-"""Decoding images. Every image becomes 8-bit RGB, turned the way that a viewer shows it."""
+"""Decoding images. Every image becomes 8-bit RGB, turned the way that a viewer shows it.
+
+What is transparent, or has no data, is black.
+"""
 
 import io
 import struct
@@ -6,64 +9,35 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from pi_heif import register_heif_opener
+from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
 
+from raydet.data.names import IMAGE_FORMATS
 from raydet.data.pixels.levels import Levels, Span, misfit, span_of, to_bytes
+from raydet.data.pixels.tiff import Tiff
 from raydet.errors import UserError
 
 Pixels = NDArray[np.uint8]  # (height, width, 3)
 
 MAX_PIXELS = 150_000_000
+DECODERS = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "AVIF", "HEIF"]
+DAMAGE = (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError, struct.error, cv2.error)
+JPEG_END = b"\xff\xd9"
+# More than a block's worth of data, before each of the restart markers that a decoder may be waiting for.
+JPEG_FILLER = (
+    b"".join(bytes(range(254, 0, -7)) * 50 + bytes([0xFF, restart]) for restart in range(0xD0, 0xD8)) * 2
+)
+
+register_heif_opener()
 
 
 class ImageTooLargeError(UserError):
     pass
-
-
-@contextmanager
-def _opened(source: Path | bytes) -> Iterator[ImageFile.ImageFile]:
-    name = _name(source)
-    too_large = ImageTooLargeError(f"{name}: more than {MAX_PIXELS:,} pixels. Shrink it, or cut it up.")
-    try:
-        # Not by name: Pillow would map the file, and then scramble a TIFF that has a rotation.
-        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
-            with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-                image = Image.open(file, formats=["JPEG", "PNG", "BMP", "WEBP", "TIFF"])
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            yield image
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except Image.UnidentifiedImageError:
-        raise UserError(
-            f"{name}: not a JPEG, PNG, BMP, WebP or TIFF image (float TIFF must be 32-bit grey). Replace it."
-        ) from None
-    except (OSError, SyntaxError, TypeError, ValueError, struct.error, cv2.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise UserError(f"{name}: cannot be read ({cause}). Replace it.") from None
-
-
-def _name(source: Path | bytes) -> str:
-    return str(source) if isinstance(source, Path) else "the image"
-
-
-def _deep_values(image: ImageFile.ImageFile, source: Path | bytes) -> NDArray[np.float32] | None:
-    """(height, width, 1 or 3) as displayed, or None for an 8-bit image."""
-    if image.mode.startswith(("I", "F")):
-        ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(image).astype(np.float32)[..., None]
-    if image.format in ("PNG", "TIFF") and any(";16" in str(part.args) for part in image.tile):
-        # Pillow would keep only the high byte of 16-bit colour.
-        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR
-        content = source.read_bytes() if isinstance(source, Path) else source
-        if (values := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is None:
-            raise ValueError("its pixels are damaged")
-        return values[..., ::-1].astype(np.float32)
-    return None
 
 
 def read_image(source: Path | bytes, levels: Levels = "image") -> Pixels:
@@ -76,8 +50,7 @@ def read_image(source: Path | bytes, levels: Levels = "image") -> Pixels:
         if values is not None and span:
             scaled = to_bytes(values, levels if isinstance(levels, tuple) else span)
             return scaled.repeat(3 // scaled.shape[2], axis=2)
-        ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        return _on_black(_decoded(image, source))
 
 
 def image_span(path: Path) -> Span | None:
@@ -97,5 +70,115 @@ def image_size(path: Path) -> tuple[int, int]:
     """Width and height as displayed."""
     with _opened(path) as image:
         # Pillow itself reports a TIFF's size as displayed.
-        sideways = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.height, image.width) if sideways else image.size
+        sideways = not isinstance(image, TiffImagePlugin.TiffImageFile) and _orientation(image) in (
+            5,
+            6,
+            7,
+            8,
+        )
+        return (image.height, image.width) if sideways else (image.width, image.height)
+
+
+@contextmanager
+def _opened(source: Path | bytes) -> Iterator[ImageFile.ImageFile | Tiff]:
+    name = _name(source)
+    too_large = ImageTooLargeError(f"{name}: more than {MAX_PIXELS:,} pixels. Shrink it, or cut it up.")
+    try:
+        # Not by name: Pillow would map the file, and then scramble a TIFF that has a rotation.
+        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+            image = _open(file, name)
+            if (image.pixels if isinstance(image, Tiff) else image.width * image.height) > MAX_PIXELS:
+                raise too_large
+            yield image
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except Image.UnidentifiedImageError:
+        raise UserError(f"{name}: not a {IMAGE_FORMATS} image. Save it as one of these.") from None
+    except DAMAGE as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"{name}: cannot be read ({cause}). Replace it.") from None
+
+
+def _open(file: io.BufferedReader | io.BytesIO, name: str) -> ImageFile.ImageFile | Tiff:
+    is_tiff = file.read(4) in TiffImagePlugin.PREFIXES
+    file.seek(0)
+    if is_tiff and not (tiff := Tiff(file)).is_plain:
+        if not tiff.is_picture:
+            raise UserError(
+                f"{name}: has {tiff.bands} bands, and a detector sees one or three. Save those that you "
+                "want, as with `gdal_translate -b 1 -b 2 -b 3`."
+            )
+        return tiff
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        return Image.open(file, formats=DECODERS)
+
+
+def _name(source: Path | bytes) -> str:
+    return str(source) if isinstance(source, Path) else "the image"
+
+
+def _content(source: Path | bytes) -> bytes:
+    return source.read_bytes() if isinstance(source, Path) else source
+
+
+def _deep_values(image: ImageFile.ImageFile | Tiff, source: Path | bytes) -> NDArray[np.float32] | None:
+    """(height, width, 1 or 3) as displayed, with NaN where nothing shows. None for an 8-bit image."""
+    if isinstance(image, Tiff):
+        if not image.deep:
+            return None
+        values = image.read()
+    elif image.mode.startswith(("I", "F")):
+        values = np.asarray(image).astype(np.float32)[..., None]
+        if "transparency" in image.info:
+            values[values == image.info["transparency"]] = np.nan
+    elif image.format == "PNG" and any(";16" in str(part.args) for part in image.tile):
+        # Pillow would keep only the high byte of 16-bit colour.
+        stored = cv2.imdecode(np.frombuffer(_content(source), np.uint8), cv2.IMREAD_UNCHANGED)
+        if stored is None:
+            raise ValueError("its pixels are damaged")
+        values = stored[..., [2, 1, 0, 3][: stored.shape[2]]].astype(np.float32)
+    else:
+        return None
+    if values.shape[2] in (2, 4):  # a measurement that shows at all is kept as it is
+        values = np.where(values[..., -1:] > 0, values[..., :-1], np.float32("nan"))
+    return _as_displayed(values, _orientation(image))
+
+
+def _decoded(image: ImageFile.ImageFile | Tiff, source: Path | bytes) -> Image.Image:
+    """An 8-bit image as displayed."""
+    if isinstance(image, Tiff):
+        return Image.fromarray(_as_displayed(image.read(), image.orientation))
+    try:
+        image.load()
+    except OSError:
+        if image.format != "JPEG":
+            raise
+        # Some cameras leave out only the end marker. Then no pixel depends on what comes after the file.
+        image, filled = (
+            Image.open(io.BytesIO(_content(source).rstrip(b"\xff") + filler + JPEG_END), formats=["JPEG"])
+            for filler in (b"", JPEG_FILLER)
+        )
+        if image.tobytes() != filled.tobytes():
+            raise
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _on_black(image: Image.Image) -> Pixels:
+    if not image.has_transparency_data:
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    layer, black = image.convert("RGBA"), Image.new("RGB", image.size)
+    black.paste(layer, mask=layer)
+    return np.asarray(black)
+
+
+def _orientation(image: ImageFile.ImageFile | Tiff) -> int:
+    return image.orientation if isinstance(image, Tiff) else image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _as_displayed(values: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """Rows and columns after one of EXIF's eight orientations."""
+    if orientation in (5, 6, 7, 8):
+        values = values.swapaxes(0, 1)
+    down, across = (-1 if orientation in flipped else 1 for flipped in [(3, 4, 7, 8), (2, 3, 6, 7)])
+    return np.ascontiguousarray(values[::down, ::across])

@@ -1,7 +1,11 @@
 import io
+from itertools import product
+from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from raydet.data.pixels import images
@@ -39,7 +43,7 @@ def test_data_after_a_jpeg_is_left_alone(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:PIL")
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "TIFF", "WEBP"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "TIFF", "WEBP", "AVIF"])
 def test_damaged_files_are_read_or_refused(kind):
     file, rng, refused = io.BytesIO(), np.random.default_rng(0), 0
     Image.fromarray(RAMP).save(file, kind)
@@ -74,3 +78,73 @@ def test_a_damaged_header_is_read_or_refused(kind):
             except UserError:
                 refused += 1
     assert refused
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 2}])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixel(options):
+    file = io.BytesIO()
+    noise = np.random.default_rng(0).integers(256, size=(24, 40, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(file, "JPEG", **options)
+    whole = file.getvalue()
+    assert (read_image(whole[:-2]) == read_image(whole)).all()
+    for end in range(whole.rindex(b"\xff\xda") + 2, len(whole) - 8):  # within the last scan
+        with pytest.raises(UserError, match="the image: "):
+            read_image(whole[:end])
+
+
+def test_avif_is_read_as_displayed(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(RAMP).save(tmp_path / "a.avif", exif=exif, quality=100)
+    assert image_size(tmp_path / "a.avif") == (24, 40)
+    assert np.abs(read_image(tmp_path / "a.avif")[..., 0].astype(int) - np.rot90(RAMP, -1)).max() <= 3
+
+
+def test_heic_is_read_as_displayed():
+    """The file is RAMP with an EXIF rotation, from pillow-heif: raydet's own plugin cannot encode."""
+    path = Path(__file__).with_name("ramp.heic")
+    assert image_size(path) == (24, 40)
+    assert np.abs(read_image(path)[..., 0].astype(int) - np.rot90(RAMP, -1)).max() <= 3
+    with pytest.raises(UserError, match="the image: "):
+        read_image(path.read_bytes()[:-40])
+
+
+def hiding(kind, hidden):
+    """RAMP as a file, with the value `hidden` under a transparent left edge."""
+    file, (suffix, mode, bits) = io.BytesIO(), kind
+    grey, alpha = (
+        RAMP.astype(f"uint{bits}") * (257 if bits == 16 else 1),
+        np.full_like(RAMP, 255, f"uint{bits}"),
+    )
+    grey[:, :8], alpha[:, :8] = hidden, 0
+    if mode in ("key", "palette"):
+        image = Image.fromarray(grey)
+        (image.convert("P") if mode == "palette" else image).save(file, suffix, transparency=hidden)
+        return file.getvalue()
+    values = np.dstack([grey] * (len(mode) - 1) + [alpha * (257 if bits == 16 else 1)])
+    if suffix == "TIFF":
+        tifffile.imwrite(
+            file, values, photometric="rgb" if mode == "RGBA" else "minisblack", extrasamples=[2]
+        )
+    elif suffix == "PNG":
+        file.write(imagecodecs.png_encode(values))
+    else:
+        Image.fromarray(values).save(file, suffix, lossless=True, exact=True)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *product(["PNG", "TIFF"], ["LA", "RGBA"], [8, 16]),
+        *product(["PNG"], ["key"], [8, 16]),
+        ("PNG", "palette", 8),
+        ("WEBP", "RGBA", 8),
+    ],
+    ids=str,
+)
+def test_transparent_pixels_are_not_seen(kind):
+    first, second = (read_image(hiding(kind, hidden)) for hidden in (1, 255))
+    assert (first == second).all()
+    assert not first[:, :8].any()
+    assert np.corrcoef(first[:, 8:, 1].ravel(), RAMP[:, 8:].ravel())[0, 1] > 0.999
