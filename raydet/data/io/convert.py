@@ -1,7 +1,7 @@
 """`raydet data convert`: writing labels for other tools."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from raydet.data.faults import listing
 from raydet.data.io.formats import coco, csv, dota, label_studio, yolo
 from raydet.data.io.labels import read_dataset
 from raydet.data.io.legend import Legend
-from raydet.data.io.paired import Paired
+from raydet.data.io.paired import MOST, Paired
+from raydet.data.io.recognise import SUFFIXES
 from raydet.data.pixels.images import image_size
 from raydet.errors import UserError
 from raydet.files import encoded_as, new_folder, protect
@@ -48,11 +49,11 @@ def convert_files(
         named, splits = paired.members["predictions"], paired.predicted_splits()
         samples = tuple(sample for sample in paired.dataset.samples if sample.split in splits)
         dataset = replace(paired.dataset, samples=samples)
-        found = [named.get(sample.name, Detections.of()) for sample in samples]
-        found = [boxes[boxes.scores >= min_score] for boxes in found]
+        kept = {name: boxes[boxes.scores >= min_score] for name, boxes in named.items()}
+        found = _predicted(samples, kept, predictions or path)
         _protect_images(dataset, out)
         _warn_of_lost_marks(dataset, to)
-        label_studio.write_tasks(out, _sized(dataset, True, found), found, bool(predictions), url_prefix)
+        label_studio.write_tasks(out, _sized(dataset, True, kept), found, bool(predictions), url_prefix)
         return dataset
     if scored:
         log.warning("%s: its boxes become labels, whatever their scores.", path)
@@ -64,6 +65,26 @@ def convert_files(
     _protect_images(dataset, out)
     write_dataset(dataset, to, out, url_prefix)
     return dataset
+
+
+def _predicted(
+    samples: Sequence[Sample], named: Mapping[str, Detections], source: Path
+) -> list[Detections | None]:
+    """Each image's boxes, or None if it was not predicted.
+
+    Only a CSV file names the images in which nothing was found. Other formats that name most of the images
+    are taken to have left just those out.
+    """
+    absent = [sample.name for sample in samples if sample.name not in named]
+    if source.suffix.lower() not in SUFFIXES["csv"] and len(named) >= MOST * len(samples):
+        return [named.get(sample.name, Detections.of()) for sample in samples]
+    if absent:
+        log.warning(
+            "%s: does not name %s. Their tasks come last, with no count of mistakes.",
+            source,
+            listing(absent, 5),
+        )
+    return [named.get(sample.name) for sample in samples]
 
 
 def _protect_images(dataset: Dataset, out: Path) -> None:
@@ -103,7 +124,7 @@ def _warn_of_lost_marks(dataset: Dataset, to: Target) -> None:
         log.warning("%s has no mark for difficult objects, so %d become ordinary ones.", to, difficult)
 
 
-def _sized(dataset: Dataset, needed: bool, found: list[Detections] | None = None) -> Dataset:
+def _sized(dataset: Dataset, needed: bool, found: Mapping[str, Detections] = {}) -> Dataset:
     """With each size that the labels lack from the image, if that is there."""
 
     def sized(sample: Sample) -> Sample:
@@ -111,9 +132,7 @@ def _sized(dataset: Dataset, needed: bool, found: list[Detections] | None = None
 
     samples = tuple(map(sized, dataset.samples))
     unknown = [
-        sample.name
-        for sample, boxes in zip(samples, found or dataset.truth, strict=True)
-        if not sample.size and len(sample.objects) + len(boxes)
+        sample.name for sample in samples if not sample.size and (sample.objects or found.get(sample.name))
     ]
     if needed and unknown:
         raise UserError(

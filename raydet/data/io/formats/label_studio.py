@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 import numpy as np
 from pydantic import Field
 
-from raydet.boxes import Detections, corners, intersection, iou
+from raydet.boxes import Detections, Floats, corners, intersection, iou, is_upright, to_xyxy
 from raydet.data.dataset import SPLIT_NAMES, Dataset, Sample
 from raydet.data.io.collector import Image
 from raydet.data.io.documents import Finder
@@ -137,37 +137,36 @@ def _box(kind: str, value: dict[str, Any], size: tuple[int, int]) -> Sequence[fl
 def write_tasks(
     path: Path,
     dataset: Dataset,
-    found: Sequence[Detections] | None = None,
+    found: Sequence[Detections | None] | None = None,
     labelled: bool = True,
     url_prefix: str = LOCAL_FILES,
 ) -> None:
-    """Tasks with the labels, `found` as predictions, or both: then those with most mistakes come first."""
+    """Write tasks with the labels, `found` as predictions, or both: then those with most mistakes come first.
+
+    An image whose entry in `found` is None was not predicted. It has no count of mistakes, and comes last.
+    """
     tasks: list[dict[str, Any]] = []
-    for index, sample in enumerate(dataset.samples):
+    for sample, boxes in zip(dataset.samples, found or [None] * len(dataset.samples), strict=True):
         task: dict[str, Any] = {
             "data": {"image": url_prefix + quote(sample.name), "split": sample.split or ""}
         }
         if labelled:
             objects = sample.objects[~sample.objects.crowd]
             task["annotations"] = [{"result": _results(objects, sample, dataset.classes, False)}]
-        if found is not None:
-            results = _results(found[index], sample, dataset.classes, True)
+        if boxes is not None:
+            results = _results(boxes, sample, dataset.classes, True)
             task["predictions"] = [{"model_version": "raydet", "result": results}]
             if labelled:
-                task["data"]["mistakes"] = _disagreements(sample.objects, found[index])
+                task["data"]["mistakes"] = _disagreements(sample.objects, boxes)
         tasks.append(task)
-    tasks.sort(key=lambda task: -task["data"].get("mistakes", 0))
+    tasks.sort(key=lambda task: -task["data"].get("mistakes", -1))
     write_text(path, json.dumps(tasks, indent=1) + "\n")
 
 
 def _results(
     objects: Detections, sample: Sample, classes: Sequence[str], scored: bool
 ) -> list[dict[str, Any]]:
-    width, height = sample.size or (0, 0)
-    # The side order with the least rotation, so that a tall upright box is not shown as a turned one.
-    boxes, turns = objects.boxes.copy(), np.round(objects.boxes[:, 4] / (np.pi / 2))
-    boxes[:, 2:4] = np.where(turns[:, None] != 0, boxes[:, [3, 2]], boxes[:, 2:4])
-    boxes[:, 4] -= turns * np.pi / 2
+    width, height = size = sample.size or (0, 0)
     return [
         {
             "id": f"{'p' if scored else 'a'}{row}",
@@ -177,17 +176,30 @@ def _results(
             "original_width": width,
             "original_height": height,
             "value": {
-                "x": 100 * x / width,
-                "y": 100 * y / height,
-                "width": 100 * boxes[row, 2] / width,
-                "height": 100 * boxes[row, 3] / height,
-                "rotation": round(math.degrees(boxes[row, 4]), 9) % 360,
+                **_rectangle(box, size).model_dump(),
                 "rectanglelabels": [classes[objects.labels[row]]],
             },
             **({"score": objects.scores[row]} if scored else {}),
         }
-        for row, (x, y) in enumerate(corners(boxes)[:, 0])
+        for row, box in enumerate(objects.boxes)
     ]
+
+
+def _rectangle(box: Floats, size: tuple[int, int]) -> Rectangle:
+    """The box in a form that Label Studio takes, where no number but the rotation is above 100%.
+
+    A turned box may start at any corner: the least rotation that fits is taken. One that is longer than the
+    image fits only with negative sides, as if drawn backwards. What fits in no form is cut to the image.
+    """
+    cx, cy, w, h, angle = box
+    quarters = sorted(range(-2, 3), key=lambda turns: abs(angle + turns * np.pi / 2))[:4]
+    forms = np.array([[cx, cy, *((h, w) if n % 2 else (w, h)), angle + n * np.pi / 2] for n in quarters])
+    forms = forms[:1] if is_upright(forms[:1]).all() else np.vstack([forms, forms * [1, 1, -1, -1, 1]])
+    start, end = to_xyxy(box[None]).reshape(2, 2).clip(0, size)
+    rows = np.vstack([np.hstack([corners(forms)[:, 0], forms[:, 2:]]), [*start, *(end - start), 0]])
+    rows = (rows * [*(100 / np.tile(size, 2)), 180 / np.pi]).round(9) + 0.0  # no -0.0
+    x, y, width, height, rotation = rows[(rows[:, :4] <= 100).all(axis=1)][0]
+    return Rectangle(x=x, y=y, width=width, height=height, rotation=rotation % 360)
 
 
 def _disagreements(objects: Detections, found: Detections) -> int:
