@@ -4,6 +4,7 @@ from raydet.boxes.detections import Detections
 from raydet.boxes.geometry import (
     Floats,
     Ints,
+    as_written,
     canonical,
     corners,
     from_polygon,
@@ -19,6 +20,7 @@ __all__ = [
     "Detections",
     "Floats",
     "Ints",
+    "as_written",
     "canonical",
     "corners",
     "from_polygon",

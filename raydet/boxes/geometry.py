@@ -5,7 +5,8 @@ corners are `(cx + dx cos t - dy sin t, cy + dx sin t + dy cos t)` for `dx = +-w
 runs along `(cos t, sin t)`, which a growing angle turns from right towards down: clockwise on screen.
 
 `(w, h, t)`, `(h, w, t + pi/2)` and `(w, h, t + pi)` are one box. Its canonical form has `w >= h` and an angle
-in `[-pi/2, pi/2)`, or in `[-pi/4, pi/4)` for a square. A tall upright box has the angle `-pi/2`.
+in `[-pi/2, pi/2)`, or in `[-pi/4, pi/4)` for a square. A tall upright box has the angle `-pi/2`;
+files and HTTP answers hold it `as_written`.
 """
 
 import numpy as np
@@ -26,6 +27,15 @@ def canonical(boxes: ArrayLike) -> Floats:
     angle = angle - period * np.floor(angle / period + 0.5)
     angle = np.where(np.abs(angle) >= period / 2, -period / 2, angle)  # rounding can land on either end
     return np.stack([cx, cy, np.maximum(w, h), np.minimum(w, h), angle], axis=1)
+
+
+def as_written(boxes: Floats) -> Floats:
+    """(N, 5) canonical boxes, but that an upright one has the angle 0, with `w` across and `h` down."""
+    cx, cy, w, h, angle = boxes.T
+    level, tall = np.abs(np.sin(angle)) < 1e-9, np.abs(np.cos(angle)) < 1e-9
+    return np.stack(
+        [cx, cy, np.where(tall, h, w), np.where(tall, w, h), np.where(level | tall, 0, angle)], axis=1
+    )
 
 
 def corners(boxes: Floats) -> Floats:

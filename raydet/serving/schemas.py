@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from raydet.boxes import Detections, corners
+from raydet.boxes import Detections, as_written, corners
 
 
 class Options(BaseModel):
@@ -26,14 +26,15 @@ class Box(BaseModel):
     cy: float
     w: float
     h: float
-    angle_deg: float = Field(description="Clockwise on screen.")
+    angle_deg: float = Field(
+        description="Clockwise on screen. An upright box has 0, with w across and h down."
+    )
     corners: list[tuple[float, float]]
 
     @classmethod
     def all_of(cls, found: Detections, classes: Sequence[str]) -> list[Self]:
-        rows = zip(
-            found.boxes.tolist(), corners(found.boxes).tolist(), found.labels, found.scores, strict=True
-        )
+        boxes = as_written(found.boxes)
+        rows = zip(boxes.tolist(), corners(boxes).tolist(), found.labels, found.scores, strict=True)
         return [
             cls(
                 name=classes[label],

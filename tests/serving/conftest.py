@@ -11,6 +11,7 @@ import pytest
 import requests
 
 import raydet
+from raydet.boxes import as_written
 from raydet.data.names import IMAGE_SUFFIXES, list_files
 
 
@@ -104,7 +105,7 @@ def assert_same():
     def check(boxes, found, classes):
         assert [box["class"] for box in boxes] == [classes[label] for label in found.labels]
         assert [box["score"] for box in boxes] == pytest.approx(found.scores, abs=1e-4)
-        for box, row in zip(boxes, found.boxes, strict=True):
+        for box, row in zip(boxes, as_written(found.boxes), strict=True):
             served = [box["cx"], box["cy"], box["w"], box["h"], math.radians(box["angle_deg"])]
             assert served == pytest.approx(row, abs=0.01)
 

@@ -12,7 +12,7 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 import raydet
-from raydet.boxes import corners
+from raydet.boxes import as_written, corners
 from raydet.data.pixels.images import read_image
 from raydet.errors import UserError
 from raydet.files import sha256
@@ -43,7 +43,7 @@ def test_served_boxes_equal_predicted_ones(client, bundle, photo, assert_same):
         answer = response.json()
         assert_same(answer["detections"], found, bundle.classes)
         assert np.array([box["corners"] for box in answer["detections"]]) == pytest.approx(
-            corners(found.boxes), abs=0.02
+            corners(as_written(found.boxes)), abs=0.02
         )
         assert (answer["partial"], answer["missing"]) == (False, [])
 

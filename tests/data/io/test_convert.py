@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import shapely
 from PIL import Image
 from shapely import Polygon
 from typer.testing import CliRunner
@@ -14,6 +15,7 @@ from raydet.cli import app
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.io.convert import write_dataset
 from raydet.data.io.labels import read_dataset
+from raydet.data.io.predictions import write_predictions
 from raydet.errors import UserError
 
 CLASSES = tuple(sorted(["=1+1", "'@a", "no", "007", "tower 2", "绝缘子", 'a,"b"', "fumée: #1"]))
@@ -146,3 +148,57 @@ def test_a_crowd_never_becomes_an_object_to_find(tmp_path, to, out, caplog):
     assert again.difficult.tolist() == ([False, True, True] if kept or to == "dota" else [False, False])
     assert again.crowd.tolist() == ([False, False, True] if kept else [False] * len(again))
     assert ("no mark for crowds" in caplog.text) != kept
+
+
+def test_an_image_that_was_not_predicted_has_no_mistakes(raydet, caplog):
+    Path("labels.csv").write_text(Path("labels.csv").read_text() + "\nc.jpg,car,30,20,20,40,0,200,100")
+    Path("found.csv").write_text("image,class,cx,cy,w,h,angle_deg,score\nb.jpg,car,30,20,20,40,0,0.9\nc.jpg")
+    raydet("data convert labels.csv --predictions found.csv --to label-studio --out tasks.json --url-prefix=")
+    tasks = json.loads(Path("tasks.json").read_text())
+    assert [
+        (task["data"]["image"], task["data"].get("mistakes"), "predictions" in task) for task in tasks
+    ] == [
+        ("c.jpg", 1, True),
+        ("b.jpg", 0, True),
+        ("a.jpg", None, False),
+    ]
+    assert "does not name 'a.jpg'" in caplog.text
+
+
+def test_results_that_leave_out_a_few_images_found_nothing_there(raydet):
+    rows = "".join(f"{index}.jpg,car,30,20,20,40,0,200,100\n" for index in range(10))
+    Path("labels.csv").write_text(f"image,class,cx,cy,w,h,angle_deg,width,height\n{rows}")
+    Path("Task2_car.txt").write_text("".join(f"{index} 0.9 20 0 40 40\n" for index in range(9)))
+    raydet("data convert labels.csv --predictions Task2_car.txt --to label-studio --out tasks.json")
+    assert [task["data"]["mistakes"] for task in json.loads(Path("tasks.json").read_text())] == [1] + [0] * 9
+
+
+@pytest.mark.parametrize("oriented", [False, True])
+def test_label_studio_takes_boxes_that_reach_past_the_edge(tmp_path, oriented):
+    """The bounds are those of `RectangleValue` in label-studio-sdk 2.1."""
+    boxes = np.random.default_rng(0).uniform([-20, -20, 1, 1, -2], [220, 120, 260, 120, 2], (300, 5))
+    objects = Detections.of([*boxes * [1, 1, 1, 1, oriented], [100, 50, 210, 6, 0.45 * oriented]])
+    dataset = Dataset(("a",), (Sample("a.jpg", objects, size=(200, 100)),), oriented)
+    write_dataset(dataset, "label-studio", tmp_path / "tasks.json")
+    [task] = json.loads((tmp_path / "tasks.json").read_text())
+    for value in (result["value"] for result in task["annotations"][0]["result"]):
+        assert max(value[key] for key in ("x", "y", "width", "height")) <= 100
+        assert 0 <= value["rotation"] <= 360 * oriented
+    [again] = read_dataset(tmp_path / "tasks.json").truth
+    before, after = (
+        shapely.intersection(shapely.polygons(corners(one.boxes)), shapely.box(0, 0, 200, 100))
+        for one in (objects, again)
+    )
+    assert shapely.area(before - after).max() < 1e-3
+    assert (shapely.area(after - before) < 1e-3).mean() > 0.97  # the rest lie across the bottom right corner
+
+
+def test_upright_boxes_are_written_with_no_angle(tmp_path):
+    objects = Detections.of([[30, 20, 10, 40, 0], [30, 20, 40, 10, np.pi], [30, 20, 10, 40, 0.5]])
+    write_dataset(Dataset(("a",), (Sample("a.jpg", objects),), True), "csv", tmp_path / "labels.csv")
+    write_predictions(tmp_path / "found.csv", ["a"], [("a.jpg", objects)])
+    for path in (tmp_path / "labels.csv", tmp_path / "found.csv"):
+        rows = [row[4:7] for row in csv.reader(path.read_text().splitlines())]
+        assert rows[1:3] == [["10.0", "40.0", "0.0"], ["40.0", "10.0", "0.0"]]
+        assert rows[3][:2] == ["40.0", "10.0"]
+        assert read_dataset(path).truth[0].boxes.tolist() == objects.boxes.tolist()

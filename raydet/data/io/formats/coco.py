@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from raydet.boxes import corners, to_xyxy
+from raydet.boxes import as_written, corners, to_xyxy
 from raydet.data.dataset import SPLIT_NAMES, UNSPLIT, Dataset
 from raydet.data.faults import number
 from raydet.data.io.collector import Image
@@ -132,7 +132,7 @@ def write_file(path: Path, dataset: Dataset) -> None:
         split = {"split": sample.split} if sample.split else {}
         images.append({"id": image_id, "file_name": sample.name, "width": width, "height": height, **split})
         objects = sample.objects
-        hulls, outlines = to_xyxy(objects.boxes), corners(objects.boxes).reshape(-1, 1, 8)
+        hulls, outlines = to_xyxy(objects.boxes), corners(as_written(objects.boxes)).reshape(-1, 1, 8)
         hulls[:, 2:] -= hulls[:, :2]
         annotations += [
             {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from raydet.boxes import Detections, Floats, Ints
+from raydet.boxes import Detections, Floats, Ints, as_written
 from raydet.data.dataset import SPLIT_NAMES, Dataset, Predictions
 from raydet.data.faults import Faults, flag
 from raydet.data.io.collector import Collector, Image, box_between
@@ -71,7 +71,8 @@ def write_labels(path: Path, dataset: Dataset) -> None:
 
 
 def _rows(image: str, found: Detections, classes: Sequence[str], *more: Floats | Ints) -> list[list[object]]:
-    numbers = np.column_stack([found.boxes[:, :4], np.degrees(found.boxes[:, 4])]).tolist()
+    boxes = as_written(found.boxes)
+    numbers = np.column_stack([boxes[:, :4], np.degrees(boxes[:, 4])]).tolist()
     rows = [
         [as_text(classes[label]), *box, *values]
         for label, box, *values in zip(found.labels, numbers, *(one.tolist() for one in more), strict=True)

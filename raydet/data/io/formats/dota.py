@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from raydet.boxes import corners
+from raydet.boxes import as_written, corners
 from raydet.data.dataset import Dataset
 from raydet.data.faults import number
 from raydet.data.io.formats.folders import laid_out, write_file
@@ -35,7 +35,9 @@ def read_labels(reading: Reading) -> None:
 def write_labels(folder: Path, dataset: Dataset) -> None:
     for name, sample in laid_out(folder, dataset):
         objects = sample.objects
-        rows = zip(corners(objects.boxes).reshape(-1, 8), objects.labels, objects.difficult, strict=True)
+        rows = zip(
+            corners(as_written(objects.boxes)).reshape(-1, 8), objects.labels, objects.difficult, strict=True
+        )
         text = "".join(
             f"{' '.join(f'{value:.9g}' for value in points.round(6))} {dataset.classes[label]} {hard:d}\n"
             for points, label, hard in rows

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from raydet.boxes import corners, to_xyxy
+from raydet.boxes import as_written, corners, to_xyxy
 from raydet.data.dataset import Dataset
 from raydet.data.io.class_names import read_names
 from raydet.data.io.collector import Image
@@ -17,7 +17,7 @@ from raydet.data.io.formats.yolo_line import named_box
 from raydet.data.io.formats.yolo_settings import Settings, find_settings
 from raydet.data.io.reading import Reading
 from raydet.data.io.sidecars import NAME_FILES, Sidecars
-from raydet.data.names import find_file
+from raydet.data.names import IMAGE_FORMATS, find_file
 from raydet.data.pixels.images import image_size
 
 
@@ -45,7 +45,7 @@ def read_labels(reading: Reading) -> None:
     for key, file in sidecars.files():
         with reading.at(file):
             image, rows = sidecars.image(key), list(lines(file))
-            image.size = _size(image, reading) if rows else reading.hints.image_size
+            image.size = _size(image, file, reading) if rows else reading.hints.image_size
             names = names_for(file.parent) if rows else None
             for line, text in rows:
                 with reading.at(file, line):
@@ -58,9 +58,11 @@ def read_labels(reading: Reading) -> None:
         sidecars.finish()
 
 
-def _size(image: Image, reading: Reading) -> tuple[int, int]:
+def _size(image: Image, file: Path, reading: Reading) -> tuple[int, int]:
     if size := image_size(image.path) if image.path else reading.hints.image_size:
         return size
+    if other := reading.tree.undecoded.get(file.stem):
+        raise ValueError(f"its image {other.name} is not a {IMAGE_FORMATS} file. Save it as one of these.")
     raise ValueError(
         "its image is missing, and YOLO's numbers are fractions of it. Add the image, give its folder as "
         "--images (data.images in a recipe), or give --image-size."
@@ -93,7 +95,7 @@ def write_labels(folder: Path, dataset: Dataset, rotated: bool) -> None:
     for name, sample in laid_out(folder, dataset):
         objects = sample.objects[~sample.objects.crowd]
         if rotated:
-            points = corners(objects.boxes)
+            points = corners(as_written(objects.boxes))
         else:
             low, high = np.split(to_xyxy(objects.boxes), 2, axis=1)
             points = np.stack([(low + high) / 2, high - low], axis=1)
