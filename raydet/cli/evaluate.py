@@ -25,7 +25,7 @@ from raydet.cli.tables import print_classes, print_scores
 def evaluate(
     labels: Labels,
     predictions: Annotated[
-        Path, typer.Argument(help="A CSV file, COCO results, or a folder of VOC, DOTA or YOLO text.")
+        Path, typer.Argument(help="A CSV file, COCO results, or a folder or zip of VOC, DOTA or YOLO text.")
     ],
     split: Annotated[
         str | None, typer.Option(help="train, val or test.", show_default="those that the predictions cover")

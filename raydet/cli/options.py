@@ -10,7 +10,7 @@ import typer
 from raydet import hints
 from raydet.errors import UserError
 
-Labels = Annotated[Path, typer.Argument(help="A data set's folder, or a label file.")]
+Labels = Annotated[Path, typer.Argument(help="A data set's folder or zip, or a label file.")]
 Rename = Annotated[
     list[str] | None,
     typer.Option(metavar="OLD=NEW", help="Rename a class, or merge it into another. Repeatable."),
@@ -19,7 +19,7 @@ Ignore = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Leave a 
 Names = Annotated[
     Path | None,
     typer.Option(
-        help="What numbers mean: classes.txt or data.yaml for YOLO text, annotations for COCO results."
+        help="What numbers mean: classes.txt or data.yaml for a YOLO's results, else COCO's annotations."
     ),
 ]
 CocoAngle = Annotated[hints.CocoAngle | None, typer.Option(help="Whose five-number boxes COCO files hold.")]

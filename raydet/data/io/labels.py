@@ -1,7 +1,8 @@
 """Reading a labelled data set, in whichever format it is."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -10,11 +11,13 @@ from raydet.boxes import is_upright
 from raydet.data.classes import changed, check_changes, label_map, lookalikes, relabel
 from raydet.data.dataset import Dataset
 from raydet.data.faults import Faults, listing
+from raydet.data.io.archives import unpacked
 from raydet.data.io.documents import read_documents
 from raydet.data.io.groups import leaking_groups, with_groups
 from raydet.data.io.reading import Reading
 from raydet.data.io.recognise import SAME_AS, recognise
 from raydet.data.io.tree import Tree
+from raydet.data.names import IMAGE_FOLDERS, subfolders
 from raydet.errors import UserError
 from raydet.files import encoded_as
 from raydet.hints import Hints
@@ -32,23 +35,33 @@ def read_dataset(
     hints: Hints | None = None,
     warn: bool = True,
 ) -> Dataset:
-    """Read a folder or a label file, in any format of docs/data.md. Classes are sorted by name.
+    """Read a folder, a zip or a label file, in any format of docs/data.md. Classes are sorted by name.
 
     `rename` and `ignore` take the names that the files use. Two classes given one name are merged.
     """
     path, hints = Path(path), hints or Hints()
     if not path.exists():
         raise UserError(f"{path}: no such file or folder. Check the path.")
-    if hints.images and not hints.images.is_dir():
-        raise UserError(f"{hints.images}: no such folder of images. Check the path.")
-    tree = Tree.at(path, hints.images)
-    with encoded_as(hints.encoding):
+    with encoded_as(hints.encoding), _tree(path, hints) as tree:
         dataset = _read(path, tree, hints)
         check_changes(path, dataset.classes, rename, ignore)
         dataset = with_groups(change_classes(dataset, rename, ignore), tree.root, hints.group_pattern)
     for warning in _warnings(dataset) if warn else ():
         log.warning("%s: %s", path, warning)
     return dataset
+
+
+@contextmanager
+def _tree(path: Path, hints: Hints) -> Iterator[Tree]:
+    with ExitStack() as stack:
+        folder = stack.enter_context(unpacked(path, hints.encoding))
+        images = stack.enter_context(unpacked(hints.images, hints.encoding)) if hints.images else None
+        if images and not images.is_dir():
+            raise UserError(f"{images}: no such folder of images. Check the path.")
+        tree = Tree.at(folder, images)
+        if folder != path and not tree.images:  # labels.zip, beside images/
+            tree = Tree.at(folder, next(iter(subfolders(path.parent, *IMAGE_FOLDERS)), None))
+        yield tree
 
 
 def _read(path: Path, tree: Tree, hints: Hints) -> Dataset:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from raydet.boxes import Detections
 from raydet.data.dataset import Sample
+from raydet.data.io.archives import unpacked
 from raydet.data.io.class_names import read_names
 from raydet.data.io.json import read_json
 from raydet.data.io.labels import read_dataset
@@ -72,6 +73,7 @@ class Legend(Hints):
 
 def sized_samples(path: Path, hints: Hints | None = None) -> Sequence[Sample]:
     """The images in a folder, or those of any labels, for a `Legend`."""
-    if path.is_dir() and (files := list_files(path, IMAGE_SUFFIXES)):
-        return [Sample(name, Detections.of(), file) for name, file in files.items()]
+    with unpacked(path, hints.encoding if hints else None) as place:
+        if place.is_dir() and (files := list_files(place, IMAGE_SUFFIXES)):
+            return [Sample(name, Detections.of(), file) for name, file in files.items()]
     return read_dataset(path, hints=hints).samples

@@ -9,10 +9,13 @@ from raydet.boxes import Detections
 from raydet.data.classes import changed, label_map, relabel
 from raydet.data.dataset import Dataset, Predictions
 from raydet.data.faults import Faults, listing
+from raydet.data.io.archives import unpacked
 from raydet.data.io.formats import class_results, coco_results, csv, yolo_results
 from raydet.data.io.formats.csv import write_predictions
+from raydet.data.io.formats.lines import text_files
 from raydet.data.io.legend import Legend
-from raydet.data.names import ImageIndex
+from raydet.data.io.tree import unwrapped
+from raydet.data.names import ImageIndex, list_files, subfolders
 from raydet.errors import UserError
 from raydet.files import encoded_as
 
@@ -29,22 +32,34 @@ log = logging.getLogger(__name__)
 
 
 def load_predictions(path: Path, legend: Legend | None = None) -> Predictions:
-    """Read raydet's CSV, COCO results, or VOC, DOTA or YOLO text: one such file, or their folder."""
+    """Read raydet's CSV, COCO results, or VOC, DOTA or YOLO text: one such file, their folder, or its zip."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder. Check the path.")
     legend = legend or Legend()
-    with encoded_as(legend.encoding):
-        if path.is_file() and path.suffix.lower() == ".json":
-            predictions = coco_results.read_predictions(path, legend)
-        elif path.is_file() and path.suffix.lower() != ".txt":
-            predictions = csv.read_predictions(path)
-        elif class_results.recognises(path):
-            predictions = class_results.read_predictions(path)
-        else:
-            predictions = yolo_results.read_predictions(path, legend)
+    with encoded_as(legend.encoding), unpacked(path, legend.encoding) as place:
+        predictions = replace(_read(_results_in(place), legend), source=path)
     if not predictions.classes:
         log.warning("%s: holds no boxes.", path)
     return predictions
+
+
+def _results_in(path: Path) -> Path:
+    """Archives often hold one folder, or one file of COCO results or CSV."""
+    path = unwrapped(path)
+    if not path.is_dir() or text_files(path) or subfolders(path, "labels"):
+        return path
+    files = list(list_files(path, {".csv", ".json", ".tsv"}, "*").values())
+    return files[0] if len(files) == 1 else path
+
+
+def _read(path: Path, legend: Legend) -> Predictions:
+    if path.is_file() and path.suffix.lower() == ".json":
+        return coco_results.read_predictions(path, legend)
+    if path.is_file() and path.suffix.lower() != ".txt":
+        return csv.read_predictions(path)
+    if class_results.recognises(path):
+        return class_results.read_predictions(path)
+    return yolo_results.read_predictions(path, legend)
 
 
 def read_predictions(path: Path, dataset: Dataset) -> list[Detections]:

@@ -26,6 +26,8 @@ SPLIT_FOLDER = re.compile(
     rf"(?:obj_)?({'|'.join(SPLIT_NAMES)}|trainval)(?:\d*|_data|[_ -]?set)", re.IGNORECASE
 )
 HIDDEN = (".", "__MACOSX", "lost+found")
+# DIOR and HRSC2016 hold some things twice. Beside the first folder, the others are not read.
+SUPERSEDES = {"Oriented Bounding Boxes": ["Horizontal Bounding Boxes"], "FullDataSet": ["Train", "Test"]}
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Tree:
     @classmethod
     def at(cls, path: Path, image_folder: Path | None = None) -> Self:
         """From a data set's folder, one of its label folders, or one label file."""
-        given = _unwrapped(path.absolute())
+        given = unwrapped(path.absolute())
         folder = given if given.is_dir() else given.parent
         labels = folder.parent if split_of([folder.name]) else folder
         root, places = folder, [folder]
@@ -101,22 +103,23 @@ def _files(folder: Path, deep: bool, above: tuple[Path, ...]) -> Iterator[Path]:
         paths = list(folder.iterdir())
     except OSError as error:
         raise UserError(f"{folder}: {error.strerror}. Make it readable, or move it away.") from None
+    copies = {name for path in paths for name in SUPERSEDES.get(path.name, ())}
     for path in paths:
         if path.name.startswith(HIDDEN) or path.name.endswith((DRAWN, HEAT)):
             continue
         if not path.is_dir():
             yield path
-        elif deep:
+        elif deep and path.name not in copies:
             yield from _files(path, deep, (*above, real))
 
 
-def _unwrapped(path: Path) -> Path:
+def unwrapped(path: Path) -> Path:
     """Unpacking an archive often leaves the data set as the only thing in a folder."""
     inside = [one for one in path.glob("*") if not one.name.startswith(HIDDEN)]
     if len(inside) == 1 and inside[0].is_dir() and not inside[0].is_symlink():
         name = inside[0].name
         if not (_has_role(name) or _has_role(path.name) or split_of([name])):
-            return _unwrapped(inside[0])
+            return unwrapped(inside[0])
     return path
 
 

@@ -61,8 +61,8 @@ class Tiff:
             if len(self._page.dataoffsets) < math.prod(self._page.chunked):  # tifffile would fill in zeros
                 raise ValueError("some of its strips or tiles are missing")
             planes = self._page.asarray(squeeze=False, maxworkers=1)[:, 0]
-            stored = np.moveaxis(planes, 0, 2).reshape(self.height, self.width, self._count)
-            stored = stored[..., [*range(min(self.bands, 3)), *self._alpha]]
+            bands = np.moveaxis(planes, 0, 2).reshape(self.height, self.width, self._count)
+            stored = bands[..., [*range(min(self.bands, 3)), *self._alpha]]
             if not stored.size or stored.dtype.kind not in "uif":
                 raise ValueError("it holds no real numbers")
             if not self.deep:
