@@ -25,7 +25,7 @@ UNDECODED_SUFFIXES = _suffixes(
     "bmt csq fff irb is2 is3 ravi seq"
 )
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | UNDECODED_SUFFIXES
-IMAGE_FOLDERS = ("JPEGImages", "images")
+IMAGE_FOLDERS = ("JPEGImages", "images", "AllImages")
 DRAWN = ".boxes.jpg"  # added to the image's whole name, so that a picture never replaces an image
 HEAT = ".heat.jpg"
 
@@ -55,6 +55,10 @@ def stem(name: str) -> str:
     return base if dot + suffix.lower() in IMAGE_SUFFIXES else name
 
 
+def _suffix(name: str) -> str:
+    return name.removeprefix(stem(name)).lower()
+
+
 def frame_name(index: int) -> str:
     """As CVAT names a video's frames."""
     return f"frame_{index:06d}"
@@ -82,15 +86,22 @@ class ImageIndex:
         """The indexed names with the same stem, in any folder."""
         return list(self._by_stem.get(_parts(name)[0], ()))
 
-    def find(self, name: str) -> str | None:
-        """The indexed name that `name` means, if any. Raises `ValueError` if it could mean several."""
+    def matches(self, name: str) -> list[str]:
+        """The indexed names that `name` could mean, and that fit it best."""
         wanted = _parts(name)
         namesakes = self._by_stem.get(wanted[0], {})
         if name in namesakes:
-            return name
+            return [name]
         matches = [other for other, parts in namesakes.items() if parts == wanted] or [
             other for other, parts in namesakes.items() if parts[: len(wanted)] == wanted[: len(parts)]
         ]
+        if len(matches) > 1 and len(set(map(stem, matches))) == 1:  # a.jpg and a.png
+            return [other for other in matches if _suffix(other) == _suffix(name)] or matches
+        return matches
+
+    def find(self, name: str) -> str | None:
+        """The indexed name that `name` means, if any. Raises `ValueError` if it could mean several."""
+        matches = self.matches(name)
         if len(matches) > 1:
             raise ValueError(
                 f"{name!r} could be any of {listing(matches, 5)}. Write the folder and the suffix."

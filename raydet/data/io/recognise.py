@@ -23,7 +23,7 @@ HEAD = 1 << 16  # bytes
 
 _NUMBER = rb"[-+.\d][-+.,\deE]*[ \t]+"
 _SIGNS = {  # the first that is found decides
-    ".xml": {"cvat": rb"<annotations[\s>]", "voc": rb"(?i)<(\w+:)?annotation[\s>/]"},
+    ".xml": {"cvat": rb"<annotations[\s>]", "voc": rb"(?i)<(\w+:)?(annotation|hrsc_image)[\s>/]"},
     ".json": {
         "labelme": rb'"(shapes|imagePath)"\s*:',
         "label-studio": rb'(?s)"(result|file_upload|original_width)"\s*:|\A\W*\[\s*\{.*"data"\s*:',
@@ -82,8 +82,12 @@ def recognise(tree: Tree) -> str:
 def _by_suffix(file: Path) -> str:
     """For a file that shows no sign: the likeliest reader says best what is wrong with it."""
     suffix = file.suffix.lower()
-    if suffix in (".zip", ".rar", ".7z", ".gz", ".tar", ".xlsx", ".xls"):
-        raise UserError(f"{file}: not a label file. Unpack an archive, and save a workbook as CSV.")
+    if suffix in (".rar", ".7z", ".gz", ".tar", ".xlsx", ".xls"):
+        raise UserError(
+            f"{file}: not a label file. Unpack an archive that is not a zip, and save a workbook as CSV."
+        )
     if suffix == ".txt" and not file.stat().st_size:
         return "yolo"
-    return {".xml": "voc", ".json": "coco", ".yaml": "yolo", ".yml": "yolo"}.get(suffix, "csv")
+    return {".xml": "voc", ".json": "coco", ".yaml": "yolo", ".yml": "yolo", ".data": "yolo"}.get(
+        suffix, "csv"
+    )

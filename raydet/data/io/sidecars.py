@@ -1,11 +1,14 @@
 """Formats with a label file for each image: pairing the two, and finding each image's split."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 from os.path import normpath
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from raydet.data.dataset import SPLIT_NAMES
+from raydet.data.faults import listing
 from raydet.data.io.collector import Image
 from raydet.data.io.formats.lines import lines
 from raydet.data.io.reading import Reading
@@ -15,6 +18,7 @@ from raydet.data.names import ImageIndex, list_files, stem, subfolders
 from raydet.errors import UserError
 
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
+ONE_FILE = "Keep one of them, or give the folder of one set of labels, with --images."
 
 
 class Sidecars:
@@ -24,16 +28,24 @@ class Sidecars:
         self._names = {without_roles(name): name for name in self.tree.images}
         self._index = ImageIndex(self._names)
         self._labelled: dict[str, str] = {}  # images, by the label file's name, which split lists may use
+        self._parts: dict[str, dict[str, int]] = {}  # each image's label files, and their first rows
 
-    def files(self) -> list[tuple[str, Path]]:
-        """Each label file, under its name without the suffix. Notes and lists often lie among them."""
+    def files(self) -> Iterator[tuple[str, Path]]:
+        """Yield each label file to read, under its name without the suffix."""
+        yield from self._label_files()
+        self._check_parts()
+
+    def _label_files(self) -> list[tuple[str, Path]]:
+        """Notes and lists often lie among them."""
         files, found = self.tree.labels(SUFFIXES[self.kind]), []
         kinds = formats_of(files)
         others = set(kinds.values()) - {self.kind} if self.kind in kinds.values() else set()
         for name, file in files.items():
             with self.reading.at(file):
                 key = _key(name)
-                is_label = file == self.tree.given or (kinds.get(name) not in others and self._find(key))
+                is_label = file == self.tree.given or (
+                    kinds.get(name) not in others and self._images_for(key)
+                )
                 if not is_label and _is_known_aside(name):
                     continue
                 if is_label or (
@@ -50,21 +62,30 @@ class Sidecars:
         named = key if stem(key) != key else key + stated.removeprefix(stem(stated))
         name = self._find(named) or (stated and self._find(f"{key.rpartition('/')[0]}/{stated}".lstrip("/")))
         self._labelled[key] = name = name or named
-        if name in self.reading.images:
-            raise ValueError(f"another file also labels {name!r}. Name each file after its own image.")
+        parts = self._parts.setdefault(name, {})
+        if not all(_are_parts(key, other) for other in parts):
+            raise ValueError(f"another file also labels {name!r}. {ONE_FILE}")
         image = self.reading.image(name)
-        image.path = self.tree.images.get(name)
+        image.path, parts[key] = self.tree.images.get(name), len(image.rows)
         return image
 
     def _find(self, name: str) -> str | None:
-        match = self._index.find(name)
-        if match is None:  # folders of any two names, such as img/ and ann/
+        found = self._images_for(name)
+        if len(found) > 1:
+            raise ValueError(f"it could label any of {listing(found, 5)}. Rename or remove the other images.")
+        return found[0] if found else None
+
+    def _images_for(self, name: str) -> list[str]:
+        matches = self._index.matches(name)
+        if not matches:  # folders of any two names, such as img/ and ann/
             namesakes = self._index.namesakes(name)
             alike = [
                 other for other in namesakes if _split(other) in (None, _split(name)) or not _split(name)
             ]
-            match = alike[0] if len(alike) == 1 and not self._has_own_label(alike[0]) else None
-        return match and self._names[match]
+            above = PurePosixPath(name).parent.parent  # of a folder per class
+            alike = [other for other in alike if PurePosixPath(other).parent == above] or alike
+            matches = alike if len(alike) == 1 and not self._has_own_label(alike[0]) else []
+        return [self._names[match] for match in matches]
 
     def _has_own_label(self, image: str) -> bool:
         return stem(image) in self._keys
@@ -80,10 +101,19 @@ class Sidecars:
                 self.reading.image(name).path = path
         self.reading.images = dict(sorted(self.reading.images.items()))
 
+    def _check_parts(self) -> None:
+        """Files that share an image must hold different classes, or they may be versions of its labels."""
+        for name, parts in self._parts.items():
+            rows = self.reading.image(name).rows
+            classes = [{row[5] for row in rows[a:b]} for a, b in pairwise([*parts.values(), len(rows)])]
+            if sum(map(len, classes)) > len(set().union(*classes)):
+                cause = f"the label files {listing(parts)} hold the same class for {name!r}"
+                self.reading.faults.add(self.tree.given, None, f"{cause}. {ONE_FILE}")
+
     def finish(self) -> None:
         """Add the backgrounds, and take the splits from lists or else from folders."""
         self.add_backgrounds()
-        lists = _split_lists(self.tree.root) if self.tree.is_whole else []
+        lists = split_lists(self.tree.root) if self.tree.is_whole else []
         lists = [path for path in lists if path.parent != self.tree.root or path.stem not in self._labelled]
         for path in lists:
             split = SPLIT_NAMES.get(path.stem.lower())
@@ -137,6 +167,13 @@ def _key(name: str) -> str:
     return without_roles(name).removesuffix(Path(name).suffix)
 
 
+def _are_parts(key: str, other: str) -> bool:
+    """Whether two label files may each hold a part of one image's objects, as in a folder per class."""
+    return (
+        key != other and PurePosixPath(key).name == PurePosixPath(other).name and _split(key) == _split(other)
+    )
+
+
 def _split(name: str) -> str | None:
     return split_of(name.split("/")[:-1])
 
@@ -147,7 +184,7 @@ def _is_known_aside(name: str) -> bool:
     return (path.suffix == ".txt" and is_list) or path.name in NAME_FILES or path.name.startswith("readme.")
 
 
-def _split_lists(root: Path) -> list[Path]:
+def split_lists(root: Path) -> list[Path]:
     """The list files, with `trainval` last."""
     sets = subfolders(root, "ImageSets")
     for folder in [*(main for one in sets for main in subfolders(one, "Main")), *sets, root]:

@@ -1,8 +1,8 @@
 """COCO results: a JSON list of `{"image_id", "category_id", "bbox", "score"}`."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
@@ -33,12 +33,12 @@ def read_predictions(path: Path, legend: Legend) -> Predictions:
     entries = read_json(path)
     if not isinstance(entries, list):
         raise UserError(f"{path}: not COCO results. Give a list of image_id, category_id, bbox and score.")
-    collector = Collector()
+    collector, classes = Collector(), _classes(entries, legend, path)
     with Faults(path) as faults:
         for place, entry in enumerate(entries, 1):
             try:
                 result = Result.model_validate(entry)
-                image, name = _names(result, legend, path)
+                image, name = _names(result, classes, legend, path)
                 collector.add(collector.image(image), name, _box(result, legend, path), result.score)
             except ValidationError as error:
                 faults.add(path, None, f"correct result {place}:\n{describe(error)}")
@@ -47,16 +47,34 @@ def read_predictions(path: Path, legend: Legend) -> Predictions:
     return collector.predictions(path)
 
 
-def _names(result: Result, legend: Legend, path: Path) -> tuple[str, str]:
-    """Ids start at 0 or 1 and have gaps, so only the annotation file can say what they mean."""
+def _classes(entries: list[Any], legend: Legend, path: Path) -> Mapping[int, str]:
+    """Names by `category_id`. A YOLO's list of names serves only where the results show how it is counted."""
+    results = [one for one in entries if isinstance(one, dict) and not one.get("category_name")]
+    ids = [one.get("category_id") for one in results]
+    if not ids or legend.file_names or not legend.classes or 0 in ids:
+        return legend.classes
+    if max(legend.classes) + 1 in ids or all(map(_is_from_ultralytics, results)):
+        return {index + 1: name for index, name in legend.classes.items()}
+    raise UserError(f"{path}: does not show whether its classes count from 0 or 1. {NEEDS_IDS}")
+
+
+def _is_from_ultralytics(result: dict[str, Any]) -> bool:
+    """It gives each image's name, and the stem of that as its id."""
+    name = PurePath(str(result.get("file_name"))).stem
+    return "file_name" in result and result.get("image_id") == (int(name) if name.isdecimal() else name)
+
+
+def _names(result: Result, classes: Mapping[int, str], legend: Legend, path: Path) -> tuple[str, str]:
     image = result.file_name or legend.file_names.get(str(result.image_id))
     if image is None and isinstance(result.image_id, str):
         image = result.image_id
-    name = result.category_name or (legend.classes.get(result.category_id) if legend.file_names else None)
+    name = result.category_name or classes.get(result.category_id)
     if image and name:
         return image, name
-    if not legend.file_names:
-        raise UserError(f"{path}: its images or classes are numbers. {NEEDS_IDS}")
+    if not legend.file_names and not (image and classes):
+        raise UserError(
+            f"{path}: its images or classes are numbers. {NEEDS_IDS} For Ultralytics, give its data.yaml."
+        )
     unknown = f"category_id {result.category_id}" if image else f"image_id {result.image_id}"
     raise ValueError(f"{legend.names} has no {unknown}. {NEEDS_IDS}")
 

@@ -17,7 +17,7 @@ from raydet.data.io.formats.yolo_line import named_box
 from raydet.data.io.formats.yolo_settings import Settings, find_settings
 from raydet.data.io.reading import Reading
 from raydet.data.io.sidecars import NAME_FILES, Sidecars
-from raydet.data.names import IMAGE_FORMATS, find_file
+from raydet.data.names import IMAGE_FORMATS, find_file, list_files
 from raydet.data.pixels.images import image_size
 
 
@@ -29,10 +29,12 @@ def read_labels(reading: Reading) -> None:
     @cache
     def names_for(folder: Path) -> Mapping[int, str] | None:
         """LabelImg leaves a list in each folder, and they may differ."""
-        if settings:
+        if settings and settings.names is not None:
             return settings.names
         if file := find_file(folder, *NAME_FILES):
             return read_names(file)
+        if len(own := list_files(folder, {".names"}, "*")) == 1 and not reading.hints.names:
+            return read_names(*own.values())
         if folder != reading.tree.root:
             return names_for(folder.parent)
         if not reading.hints.names:
@@ -82,6 +84,7 @@ def _assign(settings: Settings, sidecars: Sidecars) -> None:
     reading = sidecars.reading
     for split, place in settings.splits:
         if place.is_file():
+            reading.unread = [name for name in reading.unread if reading.tree.root / name != place]
             images = [(entry, image) for _, entry, image in sidecars.listed(place)]
         else:
             images = sidecars.below(place)

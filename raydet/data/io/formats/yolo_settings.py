@@ -1,4 +1,7 @@
-"""YOLO's data.yaml. Its paths are often those of another machine, and its `download` script is never run."""
+"""YOLO's data.yaml, or Darknet's .data file.
+
+Their paths are often those of another machine, and a `download` script is never run.
+"""
 
 from dataclasses import dataclass, replace
 from os.path import commonpath, exists, normpath
@@ -7,7 +10,9 @@ from typing import Any
 
 from raydet.data.dataset import SPLIT_NAMES
 from raydet.data.faults import listing
-from raydet.data.io.class_names import names_in
+from raydet.data.io.class_names import names_in, read_names
+from raydet.data.io.formats.darknet import data_files, read_data_file
+from raydet.data.io.sidecars import split_lists
 from raydet.data.io.tree import IMAGE_FOLDER, Tree, split_of, walk
 from raydet.data.names import list_files
 from raydet.errors import UserError
@@ -20,7 +25,7 @@ USUAL = ("data", "dataset")
 @dataclass(frozen=True)
 class Settings:
     file: Path
-    names: dict[int, str]
+    names: dict[int, str] | None
     key_points: bool  # they follow the box on each line
     splits: list[tuple[str, Path]]  # each a folder of images, or a list of them
     tree: Tree
@@ -29,13 +34,13 @@ class Settings:
 
 def find_settings(tree: Tree) -> Settings | None:
     """The file that was given, or the one at the data set's root."""
-    if tree.given.suffix.lower() in SUFFIXES and not tree.given.is_dir():
+    if tree.given.suffix.lower() in (*SUFFIXES, ".data") and not tree.given.is_dir():
         return _read(tree.given, Tree.at(tree.given.parent, tree.image_folder))
     files = list(list_files(tree.root, SUFFIXES, "*").values())
     if not files and split_of([tree.root.name]):  # one split of a Roboflow export
         files = list(list_files(tree.root.parent, SUFFIXES, "data.*").values())
     usual = [file for file in files if file.stem.lower() in USUAL]
-    files = usual or [file for file in files if _describes(file)]
+    files = usual or [file for file in files if _describes(file)] or data_files(tree.root)
     if len(files) > 1:
         raise UserError(f"{tree.root}: both {listing(file.name for file in files)} name classes. Give one.")
     if not files:
@@ -54,8 +59,12 @@ def _describes(file: Path) -> bool:
 
 
 def _read(file: Path, tree: Tree) -> Settings:
-    content = read_yaml(file, as_text=True)
-    names, notes = names_in(content, file), []
+    if file.suffix.lower() in SUFFIXES:
+        content = read_yaml(file, as_text=True)
+        names: dict[int, str] | None = names_in(content, file)
+    else:
+        content, names = _read_darknet(file)
+    notes = []
     splits: dict[Path, str] = {}
     for split, entry in _entries(file, content):
         if not (place := _locate(file, content, entry)):
@@ -72,6 +81,20 @@ def _read(file: Path, tree: Tree) -> Settings:
         tree = Tree(root, root, dict(sorted(files.items())), tree.image_folder)
     places = [(split, place) for place, split in splits.items()]
     return Settings(file, names, "kpt_shape" in content, places, tree, notes)
+
+
+def _read_darknet(file: Path) -> tuple[dict[str, Any], dict[int, str] | None]:
+    """The settings as data.yaml would have them, and the names if their file is here."""
+    content = read_data_file(file)
+    names = _locate(file, content, content.get("names", ""))
+    stated = {
+        place: split for split, entry in _entries(file, content) if (place := _locate(file, content, entry))
+    }
+    for path in split_lists(file.parent) if stated else ():  # Darknet has no key for test.txt
+        split = SPLIT_NAMES.get(path.stem.lower())
+        if split and split not in stated.values() and Path(normpath(path)) not in stated:
+            content[split] = path.relative_to(file.parent).as_posix()
+    return content, read_names(names) if names and names.is_file() else None
 
 
 def _entries(file: Path, content: dict[str, Any]) -> list[tuple[str, str]]:

@@ -96,7 +96,7 @@ def test_yolo_sizes_come_from_the_images(read, tmp_path):
 @pytest.mark.parametrize(
     ("files", "options", "cause"),
     [
-        ({}, {}, "no VOC, DOTA or YOLO results"),
+        ({"other.json": "[]"}, {}, "no VOC, DOTA or YOLO results"),
         ({"Task1_car.txt": "a 0.5 1 2 3 4"}, {}, "line 1: too few values"),
         ({"Task1_car.txt": "", "Task2_car.txt": ""}, {}, "both rotated and upright"),
         ({"a.1.txt": "0 .2 .2 .2 .2 .5"}, {}, "Put classes.txt there"),
@@ -121,3 +121,19 @@ def test_yolo_sizes_come_from_the_images(read, tmp_path):
 def test_nothing_is_dropped_or_guessed(read, files, options, cause):
     with pytest.raises(UserError, match=cause):
         read(files, **options)
+
+
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ({"image_id": 7, "file_name": "007.jpg", "category_id": 1}, "bus"),  # Ultralytics
+        ({"image_id": "a", "file_name": "a.jpg", "category_id": 2}, "car"),
+        ({"image_id": "a", "category_id": 0}, "bus"),
+        ({"image_id": "a", "category_id": 3}, "van"),
+    ],
+)
+def test_a_yolos_json_shows_how_it_counts_its_classes(read, changes, name):
+    files = {"r.json": coco(**changes), "data.yaml": "names: [bus, car, van]"}
+    assert read(files, "r.json", "data.yaml").classes == (name,)
+    with pytest.raises(UserError, match="count from 0 or 1"):
+        read({"r.json": coco(image_id="a", category_id=1)}, "r.json", "data.yaml")

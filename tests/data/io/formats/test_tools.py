@@ -394,3 +394,36 @@ def test_limits(tmp_path, monkeypatch):
         file.truncate(files.MAX_TEXT_BYTES + 1)
     with pytest.raises(UserError, match="larger than the limit of 1,024 MB"):
         read_dataset(tmp_path / "huge.json")
+
+
+@pytest.mark.parametrize("given", ["", "cars.data"])
+def test_darknet_names_its_classes_and_lists_in_a_data_file(tmp_path, given):
+    contents = {
+        "cars.data": "classes= 1\ntrain = data/cars_a.txt\n#valid = old.txt\n"
+        "valid=C:\\x\\cars_b.txt\nnames = data/v2.list",
+        "v2.list": "car\n",
+        "cars_a.txt": "data/obj/a.jpg\n",
+        "cars_b.txt": "/content/darknet/data/obj/b.jpg\n",
+        "test.txt": "data/obj/c.jpg\n",
+        "weights.data": "of another program",
+    }
+    for name in "abc":
+        contents |= {f"obj/{name}.jpg": None, f"obj/{name}.txt": "0 .5 .5 .1 .1"}
+    dataset = read_dataset(folder(tmp_path, contents, newline="\r\n") / given)
+    assert (dataset.classes, dataset.notes) == (("car",), ())
+    assert [sample.split for sample in dataset.samples] == ["train", "val", "test"]
+
+
+def test_darknet_names_may_be_in_a_file_of_any_name(tmp_path):
+    contents = {"cars.names": "car\n", "obj/a.jpg": None, "obj/a.txt": "0 .5 .5 .1 .1"}
+    assert read_dataset(folder(tmp_path, contents)).classes == ("car",)
+
+
+def test_pictures_that_are_not_used_are_named(tmp_path):
+    pictures = dict.fromkeys(["a b.JPG", "a b.dng", "masks/a b.png", "new.jpg", "old.gif", "clip.mp4"])
+    assert read_dataset(folder(tmp_path, {"all.json": coco()} | pictures)).notes == (
+        "not used, as the labels do not cover them: 'new.jpg'.",
+        "not read, as they are not JPEG, PNG, BMP, WebP, TIFF, HEIC or AVIF images: 'clip.mp4', 'old.gif'.",
+    )
+    with pytest.raises(UserError, match=r"its image old\.gif is not a JPEG"):
+        layout(folder(tmp_path, {"old.txt": "0 .5 .5 .1 .1"}), format="yolo")

@@ -3,6 +3,7 @@ import pytest
 
 from raydet.data.io.labels import read_dataset
 from raydet.errors import UserError
+from raydet.hints import Hints
 
 UPRIGHT = "<bndbox><xmin>10.5</xmin><ymin>20</ymin><xmax>50.5</xmax><ymax>30</ymax></bndbox>"
 ROTATED = "<robndbox><cx>5</cx><cy>6</cy><w>10</w><h>40</h><angle>2</angle></robndbox>"
@@ -151,3 +152,63 @@ def test_the_wrong_folder(tmp_path):
     assert read_dataset(folder(tmp_path, files)).splits == ("val",)  # as an archive unpacks
     with pytest.raises(UserError, match=r"Give .*VOC2007"):
         read_dataset(folder(tmp_path, {"VOC2012/Annotations/a.xml": document()}))
+
+
+def layout(path, **hints):
+    samples = read_dataset(path, hints=Hints(**hints)).samples
+    return [(sample.name, sample.split, sample.objects.labels.tolist()) for sample in samples]
+
+
+@pytest.mark.parametrize("part", ["", "faulty/"])
+def test_a_label_folder_per_class(tmp_path, part):
+    files = {f"{part}labels/{name}/a.xml": document((name, UPRIGHT)) for name in ("defect", "insulator")}
+    files |= {f"{part}images/a.jpg": ""} | ({"clean/images/a.jpg": ""} if part else {})
+    assert [labels for _, _, labels in layout(folder(tmp_path, files))] == [[]] * bool(part) + [[0, 1]]
+
+
+def test_two_versions_of_the_labels_are_not_joined(tmp_path):
+    files = {f"labels/{name}/a.xml": document(("car", UPRIGHT)) for name in ("old", "new")}
+    with pytest.raises(UserError, match=r"'new/a', 'old/a' hold the same class.*one set of labels"):
+        read_dataset(folder(tmp_path, files | {"images/a.jpg": ""}))
+    assert layout(tmp_path / "labels" / "new", images=tmp_path / "images") == [("a.jpg", None, [0])]
+
+
+def test_of_two_images_with_one_stem_the_file_names_its_own(tmp_path):
+    files = {"a.jpg": "", "a.PNG": "", "a.xml": document(("car", UPRIGHT), filename="a.png")}
+    assert layout(folder(tmp_path, files)) == [("a.PNG", None, [0]), ("a.jpg", None, [])]
+    with pytest.raises(UserError, match=r"a\.xml: it could label any of 'a\.PNG', 'a\.jpg'\. Rename"):
+        read_dataset(folder(tmp_path, {"a.xml": document(("car", UPRIGHT))}))
+
+
+def tags(**values):
+    return "".join(f"<{tag}>{value}</{tag}>" for tag, value in values.items())
+
+
+def test_dior_as_it_is_published(tmp_path):
+    top = tags(x_left_top=0, y_left_top=0, x_right_top=40, y_right_top=30)
+    bottom = tags(x_right_bottom=34, y_right_bottom=38, x_left_bottom=-6, y_left_bottom=8)
+    files = {"ImageSets/Main/train.txt": "01", "ImageSets/Main/test.txt": "02"}
+    for name, images in [("01", "JPEGImages-trainval"), ("02", "JPEGImages-test")]:
+        files[f"{images}/{name}.jpg"] = ""
+        for kind, box in [("Oriented", tags(robndbox=top + bottom, angle=37)), ("Horizontal", UPRIGHT)]:
+            files[f"Annotations/{kind} Bounding Boxes/{name}.xml"] = document(("dam", box))
+    dataset = read_dataset(folder(tmp_path, files))
+    assert ([(one.path.name, one.split) for one in dataset.samples], dataset.notes) == (
+        [("02.jpg", "test"), ("01.jpg", "train")],
+        (),
+    )
+    assert dataset.truth[0].boxes == pytest.approx(np.array([[17, 19, 50, 10, np.arctan2(3, 4)]]), abs=1e-4)
+    assert not read_dataset(tmp_path / "Annotations/Horizontal Bounding Boxes").oriented
+
+
+def test_hrsc_as_it_is_published(tmp_path):
+    ship = tags(Class_ID=100000013, difficult=0, mbox_cx=50, mbox_cy=60, mbox_w=80, mbox_h=20, mbox_ang=-0.2)
+    xml = tags(HRSC_Image=tags(Img_SizeWidth=200, Img_SizeHeight=100, HRSC_Objects=tags(HRSC_Object=ship)))
+    files = {"ImageSets/trainval.txt": "1", "FullDataSet/Segmentations/1.png": ""}
+    for copy in ("FullDataSet", "Train"):
+        files |= {f"{copy}/AllImages/1.bmp": "", f"{copy}/Annotations/1.xml": xml}
+    dataset = read_dataset(folder(tmp_path, files))
+    [sample] = dataset.samples
+    assert (dataset.classes, dataset.notes, sample.split, sample.size) == (("ship",), (), "train", (200, 100))
+    assert sample.path == tmp_path / "FullDataSet/AllImages/1.bmp"
+    assert sample.objects.boxes.tolist() == [[50, 60, 80, 20, -0.2]]
