@@ -1,7 +1,11 @@
 """From labelled inspection images to a calibrated, served ensemble of detectors."""
 
+import os
 from importlib import import_module
 from typing import Any
+
+# Unless told before it loads, PyTorch lets idle threads spin, which on a busy machine takes most of its time.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 # Loaded on first use: torch and Ray take seconds to import, and scoring needs neither.
 _HOMES = {

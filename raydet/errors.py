@@ -1,10 +1,43 @@
 """The exceptions that the command line prints without a traceback."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from pydantic import ValidationError
 
 
 class UserError(Exception):
     """A mistake that the user can fix. The message names the file, the cause and the fix."""
+
+
+class NoSpaceError(UserError):
+    """A disk or a quota is full."""
+
+
+@contextmanager
+def needing_space(place: object = None) -> Iterator[None]:
+    """A block that writes to `place`, in which a full disk is a `NoSpaceError` however a library wraps it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not _is_full(cause):
+            cause = cause.__cause__ or cause.__context__
+        if cause is None:
+            raise
+        place = place or getattr(cause, "filename", None) or "the output"
+        raise NoSpaceError(
+            f"{place}: no space is left on its disk. Free some, and run this again."
+        ) from error
+
+
+def _is_full(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return getattr(error, "sqlite_errorname", None) == "SQLITE_FULL"
 
 
 def describe(error: ValidationError) -> str:

@@ -4,23 +4,25 @@ import codecs
 import hashlib
 import logging
 import re
+import shutil
 import tempfile
-import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import charset_normalizer
+import filelock
 
-from raydet.errors import UserError
+from raydet.errors import UserError, needing_space
 
 log = logging.getLogger(__name__)
 
 UNICODE = ["utf_8", "utf_16"]
 LEGACY = ["gb2312", "cp1252"]
 MAX_TEXT_BYTES = 1 << 30
+DRAFT = ".raydet-draft-"
 
 _encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
 
@@ -76,17 +78,10 @@ def atomic(path: Path) -> Iterator[Path]:
     _check_local(path)
     if path.is_dir():
         raise UserError(f"{path}: is a folder. Give the name of a file to write.")
-    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with needing_space(path), _draft(path) as scratch:
         scratch.touch()
-    except OSError as error:
-        raise UserError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
-    try:
         yield scratch
         scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -95,17 +90,42 @@ def new_folder(folder: Path) -> Iterator[Path]:
     _check_local(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder}: exists already. Choose a new or empty folder.")
+    with _writing(folder), _draft(folder) as draft:
+        draft.mkdir()
+        yield draft
+        draft.rename(folder.absolute())
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    """Yield a free path with the name of `path`, in a hidden folder beside it that this process locks."""
+    path = path.absolute()
+    with ExitStack() as stack:
+        with _writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _remove_dead_drafts(path.parent)
+            home = stack.enter_context(tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT))
+            stack.enter_context(filelock.FileLock(Path(home, "lock")))
+            Path(home, "content").mkdir()
+        yield Path(home, "content", path.name)
+
+
+@lru_cache  # once, not for each of a thousand pictures
+def _remove_dead_drafts(folder: Path) -> None:
+    """Those of processes that were killed, which freed their locks."""
+    for content in list(folder.glob(f"{DRAFT}*/content")):
+        with suppress(OSError), filelock.FileLock(content.with_name("lock"), blocking=False):
+            shutil.rmtree(content.parent)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        folder.absolute().parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.absolute().parent, prefix=".") as scratch:
-            draft = Path(scratch) / "draft"
-            draft.mkdir()
-            yield draft
-            draft.rename(folder.absolute())
+        with needing_space(path):
+            yield
     except OSError as error:
-        raise UserError(
-            f"{folder}: cannot be written ({error.strerror or error}). Choose another place."
-        ) from error
+        cause = error.strerror or error
+        raise UserError(f"{path}: cannot be written ({cause}). Choose another place.") from error
 
 
 def write_text(path: Path, text: str) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import filelock
 
-from raydet.errors import UserError
+from raydet.errors import UserError, needing_space
 from raydet.files import atomic
 
 SCHEME = "s3://"
@@ -155,7 +155,7 @@ def list_remote(url: str) -> dict[str, Stamp]:
 def download(url: str, path: Path) -> None:
     from pyarrow import fs
 
-    with atomic(path) as scratch, _s3(url) as (system, key):
+    with atomic(path) as scratch, _s3(url) as (system, key), needing_space(path):
         fs.copy_files(key, str(scratch), system, fs.LocalFileSystem())
 
 

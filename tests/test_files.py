@@ -1,3 +1,6 @@
+import sys
+from subprocess import PIPE, Popen
+
 import pytest
 
 from raydet.errors import UserError
@@ -45,3 +48,27 @@ def test_inputs_are_protected_under_any_name(tmp_path):
         protect([source], tmp_path / "new.csv")
         with pytest.raises(UserError, match="would change the input"):
             protect([source], tmp_path / "a.csv")
+
+
+WRITER = """
+import sys, pathlib, raydet.files
+with getattr(raydet.files, sys.argv[1])(pathlib.Path(sys.argv[2])):
+    print(flush=True)
+    input()
+"""
+
+
+@pytest.mark.parametrize("kind", ["atomic", "new_folder"])
+def test_a_killed_writer_s_draft_goes_with_the_next_write_and_a_live_one_s_stays(kind, tmp_path):
+    def start(name):
+        writer = Popen([sys.executable, "-c", WRITER, kind, tmp_path / name], stdin=PIPE, stdout=PIPE)
+        writer.stdout.readline()
+        return writer
+
+    with start("killed") as killed, start("live") as live:
+        killed.kill()
+        killed.wait()
+        assert len(list(tmp_path.iterdir())) == 2
+        write_text(tmp_path / "next", "")
+        live.communicate(b"\n")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["live", "next"]

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import typer
 
 from raydet.cli import data, evaluate, fuse, infer, models, run, shipped
-from raydet.errors import UserError
+from raydet.errors import UserError, needing_space
 
 app = typer.Typer(
     help="From labelled inspection images to a calibrated, served ensemble of detectors.",
@@ -39,7 +39,8 @@ def main() -> None:
     log.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
-        app(prog_name="raydet")
+        with needing_space():
+            app(prog_name="raydet")
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -91,6 +91,7 @@ def sealed() -> Iterator[str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process for each member, of use only in a cloud
+        "RAY_worker_niceness": "0",  # at Ray's own 15, any other work takes 95% of a worker's core
         "GLOO_SOCKET_IFNAME": _loopback_interface(),  # or torch looks up this machine's name
         "NCCL_SOCKET_IFNAME": _loopback_interface(),
     }

@@ -19,7 +19,7 @@ from raydet.cluster.resources import Share, allocate, cluster_nodes, counted, po
 from raydet.cluster.workers import fit, work_here
 from raydet.config import EnsembleConfig, Resources, TrainConfig
 from raydet.data.dataset import Dataset
-from raydet.errors import UserError
+from raydet.errors import NoSpaceError, UserError
 from raydet.inference.member import default_device
 from raydet.storage import Store
 from raydet.training.job import Job
@@ -77,6 +77,7 @@ def run_trials(ledger: Ledger, task_for: Callable[[FrozenTrial], Task], common: 
         tune.with_parameters(Trial, common=common), tune.PlacementGroupFactory([bundle])
     )
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # the ledger reports each failure
+    searcher = FromLedger(ledger, task_for)
     # The ledger and the loop keep their own records, so Ray's are of no use afterwards.
     with (
         tempfile.TemporaryDirectory(prefix="raydet-", ignore_cleanup_errors=True) as records,
@@ -85,7 +86,7 @@ def run_trials(ledger: Ledger, task_for: Callable[[FrozenTrial], Task], common: 
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
-                search_alg=FromLedger(ledger, task_for),
+                search_alg=searcher,
                 scheduler=Asha(common.grace_percent, ledger.ended()),
                 num_samples=-1,
                 max_concurrent_trials=at_once,
@@ -98,6 +99,8 @@ def run_trials(ledger: Ledger, task_for: Callable[[FrozenTrial], Task], common: 
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
+    if searcher.no_space:
+        raise NoSpaceError(searcher.no_space)
 
 
 def pauses(train: TrainConfig, grace_percent: int) -> dict[int, int]:
@@ -118,6 +121,8 @@ class Trial(tune.Trainable):
     def step(self) -> dict[str, Any]:
         try:
             return next(self.results)
+        except NoSpaceError as error:
+            return {"done": True, "no_space": str(error)}
         except Exception as error:  # it would only come again, so Tune must not restart the trial
             cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
             return {"done": True, "cause": cause}
@@ -168,13 +173,19 @@ class FromLedger(Searcher):
         self.ledger, self.task_for = ledger, task_for
         self.running: dict[str, tuple[FrozenTrial, Task]] = {}
         self.ready: tuple[FrozenTrial, Task] | None = None
+        self.no_space = ""  # no trial is to blame for a full disk: the sweep stops, and can go on later
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        if self.no_space:
+            return self.FINISHED
         while not self.ready:
             if not (trial := self.ledger.begin()):
                 return self.FINISHED
             try:
                 self.ready = trial, self.task_for(trial)
+            except NoSpaceError as error:
+                self.no_space = str(error)
+                return self.FINISHED
             except UserError as error:
                 self.ledger.fail(trial, str(error))
         trial, task = self.ready
@@ -195,6 +206,9 @@ class FromLedger(Searcher):
             result = {"cause": f"its process died {RESTARTS + 1} times; perhaps memory ran out."}
         self.on_trial_result(trial_id, result)
         trial, task = self.running.pop(trial_id)
+        if "no_space" in result:
+            self.no_space = result["no_space"]
+            return
         if "final" in result:
             self.ledger.complete(trial, result["final"])
             return

@@ -15,7 +15,7 @@ from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 
 from raydet.cluster.resources import Share
 from raydet.cluster.visibility import unseen
-from raydet.errors import UserError
+from raydet.errors import UserError, needing_space
 from raydet.training import group
 from raydet.training.job import Job, Place
 
@@ -96,7 +96,7 @@ def work_here(job: Job, share: Share, device: torch.device) -> None:
     torch.set_num_threads(share.cpus)
     node, gpus = ray.get_runtime_context().get_node_id(), [str(gpu) for gpu in ray.get_gpu_ids()]
     places = group.gather(Place(host=socket.gethostname(), node=node, gpus=gpus, device=str(device)))
-    with job.on_this_node() as here:
+    with needing_space(job.store), job.on_this_node() as here:
         if group.rank() == 0:
             here.record_places(places)
         work(here, device)

@@ -18,9 +18,9 @@ Rule = Literal["nearest", "mean", "none"]
 class MCMLoss(StatefulLoss):
     """Draws each embedding to its class's proxies and away from all others. `classes` counts the background.
 
-    Proxies learn by gradient. By the rule "mean", which is eq. 3, `after_step` then moves each toward the mean
-    of its class in the step. That merges a class's proxies. By "nearest" each follows only the embeddings
-    nearest to it, which can drive them so far apart that no embedding is near them all, as the loss demands.
+    Proxies learn by gradient. By the rule "mean" (eq. 3), `after_step` then moves each toward the mean of its
+    class in the step. That merges a class's proxies. By "nearest" each follows only the embeddings nearest to
+    it, which can drive them so far apart that no embedding is near them all, as the loss demands.
     `balanced` gives every class in the batch the same weight, however many samples it has.
     """
 

@@ -13,7 +13,7 @@ import filelock
 
 from raydet.data.io.formats.csv import write_labels
 from raydet.data.io.groups import write_groups
-from raydet.errors import UserError
+from raydet.errors import UserError, needing_space
 from raydet.files import write_text
 from raydet.pipeline.plan import Plan
 from raydet.safe_yaml import as_yaml
@@ -42,7 +42,7 @@ def held(store: Store, command: str) -> Iterator[dict[str, Any] | None]:
         ) from None
     except OSError as error:
         raise UserError(f"{store}: {error.strerror}. Choose another folder.") from error
-    with lock:
+    with lock, needing_space(store):
         store.pull(*(store.path / name for name in names if name not in ("members", "earlier")))
         yield _read_record(store, record) if record.exists() else None
         store.push()

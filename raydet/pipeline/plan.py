@@ -60,7 +60,9 @@ def make_plan(config: Config, data: Location | Inputs, out: Path | Store) -> Pla
             contents["val"],
         )
         folder = store.path / "members" / name / digest(decisive)
-        predictions = {split: folder / f"{split}-{digest([contents[split], REVISION])}.csv" for split in scored}
+        predictions = {
+            split: folder / f"{split}-{digest([contents[split], REVISION])}.csv" for split in scored
+        }
         jobs[name] = Job(
             name,
             folder,
@@ -92,7 +94,9 @@ def _levels(config: DataConfig, inputs: Inputs, starts: Mapping[str, Start]) -> 
         levels = config.levels
         for name, start in bundled.items():
             if start.frozen and start.spec.levels not in (None, levels):
-                log.warning("%s: data.levels replaces the scaling that it learnt, %s.", name, start.spec.levels)
+                log.warning(
+                    "%s: data.levels replaces the scaling that it learnt, %s.", name, start.spec.levels
+                )
     elif len(frozen) > 1:
         raise UserError("The frozen members scale 16-bit and float images differently. Set data.levels.")
     elif frozen:

@@ -86,8 +86,9 @@ def _tiling(model: ModelConfig, data: DataConfig, start: Start) -> Tiling | None
     `data.tile` overrules that only for one that trains on, or that was imported with no tiling on record.
     """
     size = model.tile or data.tile
-    if isinstance(start, Inheritance) and not (model.name or model.tile):
-        if not size or (start.frozen and not start.imported):
+    if isinstance(start, Inheritance) and model.name is None and model.tile is None:
+        settled = start.frozen and not start.imported
+        if settled or not size:
             return start.spec.tiling
     return Tiling(size=size, overlap=data.tile_overlap) if size else None
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from raydet.boxes import Detections
@@ -19,15 +18,7 @@ from raydet.training.precision import half_type, use_half
 
 
 class Learner:
-    """`tuning` says that the detector starts from a trained one.
-
-    Its batch norms then keep their statistics, on which all later layers rely. A few batches, or padded ones,
-    would replace them at any learning rate. If some layers are new, all the norms must learn again.
-    """
-
-    def __init__(
-        self, detector: Detector, config: TrainConfig, steps_per_epoch: int, tuning: bool = False
-    ) -> None:
+    def __init__(self, detector: Detector, config: TrainConfig, steps_per_epoch: int) -> None:
         self.device = next(detector.parameters()).device
         self.detector, self.config = detector.train(), with_defaults(config, detector)
         self.steps, self.steps_per_epoch = 0, steps_per_epoch
@@ -37,14 +28,21 @@ class Learner:
             use_half(detector, self.device, dtype)
         self.scaler = torch.GradScaler(self.device.type, enabled=dtype == torch.float16)
         self.optimizer = make_optimizer(detector, self.config)
-        norms = [one for one in detector.modules() if isinstance(one, BatchNorm) and one.training]
-        if tuning and all(map(_has_statistics, norms)):
-            for norm in norms:
-                norm.eval()
-        self.momenta = {norm: norm.momentum for norm in norms if norm.momentum}
+        self.momenta = {
+            norm: norm.momentum
+            for norm in detector.modules()
+            if isinstance(norm, nn.modules.batchnorm._BatchNorm) and norm.momentum
+        }
+        self.fixed_statistics = False
         self.network: nn.Module = detector
         if group.size() > 1:  # a batch without objects leaves the box layers unused
             self.network = DistributedDataParallel(detector, find_unused_parameters=True)
+
+    def fix_statistics(self) -> None:
+        """Make the batch norms keep the statistics that they have, and normalise by those in training too."""
+        self.fixed_statistics = True
+        for norm in self.momenta:
+            norm.eval()
 
     @property
     def lr(self) -> float:
@@ -107,19 +105,18 @@ class Learner:
                 torch.distributed.broadcast(buffer, src=0)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps} | {name: getattr(self, name).state_dict() for name in _STATEFUL}
+        parts = {name: getattr(self, name).state_dict() for name in _STATEFUL}
+        return {"steps": self.steps, "fixed_statistics": self.fixed_statistics, **parts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps = state["steps"]
+        if state.get("fixed_statistics"):
+            self.fix_statistics()
         for name in _STATEFUL:
             getattr(self, name).load_state_dict(state[name])
 
 
 _STATEFUL = ("detector", "average", "optimizer", "scaler")
-
-
-def _has_statistics(norm: BatchNorm) -> bool:
-    return norm.running_mean is not None and bool(norm.running_mean.any())
 
 
 def _tensors(module: nn.Module) -> list[Tensor]:

@@ -46,13 +46,18 @@ def work(job: Job, device: torch.device) -> None:
 def _train(job: Job, device: torch.device) -> None:
     train, val = job.dataset.split("train"), job.dataset.split("val")
     steps = steps_per_epoch(train, job.train, job.spec.tiling)
-    detector = load_detector(job.spec, job.initial, device)
-    learner = Learner(detector, job.train, steps, tuning=isinstance(job.start, Inheritance))
+    learner = Learner(load_detector(job.spec, job.initial, device), job.train, steps)
     history, best = History(), None
     if job.checkpoint.exists():
         saved = torch.load(job.checkpoint, map_location="cpu", weights_only=True)
         learner.load_state_dict(saved["learner"])
         history, best = History(**saved["history"]), saved["best"]
+    elif isinstance(job.start, Inheritance):
+        # Weights that work here rely on their norms' statistics, which a few batches, or padded ones, would
+        # replace at any learning rate. Weights from unlike images learn faster with new statistics.
+        found = _predict(Member(job.spec, learner.average), val)
+        if not evaluate(val.truth, found, val.classes).learnt_nothing:
+            learner.fix_statistics()
 
     with closing(Progress(job, learner.steps_per_epoch, learner.steps + 1)) as progress:
         for epoch in range(len(history.loss) + 1, (job.pause or job.train.epochs) + 1):
@@ -62,11 +67,10 @@ def _train(job: Job, device: torch.device) -> None:
                 if history.best_epoch == epoch:
                     best = deepcopy(learner.average.state_dict())
             if group.rank() == 0:
-                with atomic(job.checkpoint) as scratch:
-                    torch.save(
-                        {"learner": learner.state_dict(), "history": history.model_dump(), "best": best},
-                        scratch,
-                    )
+                state = {"learner": learner.state_dict(), "history": history.model_dump(), "best": best}
+                # Given a path, PyTorch would not say that the disk is full.
+                with atomic(job.checkpoint) as scratch, scratch.open("wb") as file:
+                    torch.save(state, file)
                 job.store.push()
 
     if group.rank() == 0 and not job.pause:

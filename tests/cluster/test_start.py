@@ -1,6 +1,11 @@
 import os
+import subprocess
+import sys
 
-from raydet.cluster.start import sealed
+import pytest
+import ray
+
+from raydet.cluster.start import connected, sealed
 
 
 def test_a_private_ray_restores_its_own_variables_and_no_others(monkeypatch):
@@ -15,3 +20,22 @@ def test_a_private_ray_restores_its_own_variables_and_no_others(monkeypatch):
         None,
         "after",
     ]
+
+
+def test_workers_get_a_fair_share_and_do_not_spin(monkeypatch):
+    monkeypatch.delenv("RAY_worker_niceness", raising=False)
+    with connected():
+        settings = ray.get(ray.remote(lambda: (os.nice(0), os.environ["OMP_WAIT_POLICY"])).remote())
+    assert settings == (os.nice(0), "passive")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="asks GNU OpenMP")
+def test_torch_s_idle_threads_sleep():
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    shown = subprocess.run(
+        [sys.executable, "-c", "import raydet, torch"],
+        env=environment | {"OMP_DISPLAY_ENV": "verbose"},
+        capture_output=True,
+        text=True,
+    )
+    assert "GOMP_SPINCOUNT = '0'" in shown.stderr

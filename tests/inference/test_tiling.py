@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 
-from raydet.boxes import Detections, corners, from_polygon, iou
+from raydet.boxes import Detections, corners, from_polygon, iou, to_xyxy
 from raydet.config import AugmentConfig, TrainConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.pixels.resize import Resize
@@ -78,4 +78,46 @@ def test_training_sees_tiles_with_their_own_boxes(tmp_path):
         if len(targets):
             shown += 1
             assert iou(targets.boxes, blobs(images[0, ..., 0].numpy() > 200).boxes).max(axis=1).min() > 0.75
+    assert shown >= 2
+
+
+class Everywhere(Blobs):
+    """Finds a box every 10 pixels, in the padding and beyond it too."""
+
+    def predict(self, images):
+        ys, xs = np.mgrid[-10 : images.shape[2] + 20 : 10, -10 : images.shape[3] + 20 : 10].reshape(2, -1)
+        return [Detections.of([[x, y, 12, 6, 0] for x, y in zip(xs, ys, strict=True)], scores=0.9)] * len(
+            images
+        )
+
+
+@pytest.mark.parametrize("oriented", [True, False])
+@pytest.mark.parametrize(("tiling", "zoom"), [(None, 1), (None, 0.5), (Tiling(size=100, overlap=0.25), 1)])
+def test_nothing_is_found_in_padding(tiling, zoom, oriented):
+    spec = MemberSpec.model_construct(
+        resize=Resize(zoom=zoom), tiling=tiling, oriented=oriented, nms_iou=0.5, max_boxes=5000
+    )
+    boxes = Member(spec, Everywhere()).predict(np.zeros((70, 142, 3), dtype=np.uint8)).boxes
+    assert ((boxes[:, :2] > 0) & (boxes[:, :2] < (142, 70))).all()
+    assert (boxes[:, :2].max(axis=0) >= (130, 59)).all()  # those near the edge stay
+    assert oriented or (to_xyxy(boxes)[:, 2:] <= (142 + 1e-9, 70 + 1e-9)).all()
+
+
+@pytest.mark.parametrize("tiling", [None, TILING])
+def test_a_crowd_is_neither_object_nor_background(tiling, tmp_path):
+    """Its members are white, as the two labelled objects are. One of those stands inside it."""
+    single, members = (
+        [[100, 100, 60, 30, 0], [700, 420, 50, 40, 0]],
+        [[620, 330, 30, 30, 0], [790, 500, 30, 30, 0]],
+    )
+    cv2.imwrite(str(tmp_path / "a.png"), painted(single + members))
+    objects = Detections.of([*single, [700, 420, 260, 240, 0]], crowd=[False, False, True])
+    dataset = Dataset(("a",), (Sample("a.png", objects, tmp_path / "a.png", (900, 600)),), True)
+    config = TrainConfig(batch_size=1, augment=AugmentConfig(scale=1, rotation=0, brightness=0))
+    epoch, shown = Epoch(dataset, Resize(), config, 1, tiling=tiling), 0
+    for images, [targets] in (epoch[step] for step in range(len(epoch))):
+        white = blobs(images[0, ..., 0].numpy() > 200)
+        assert len(white) == len(targets)
+        assert (iou(targets.boxes, white.boxes).max(axis=1, initial=0) > 0.75).all()
+        shown += len(targets)
     assert shown >= 2

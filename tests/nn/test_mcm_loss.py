@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from torch.func import functional_call
 from torch.testing import assert_close
 
+from raydet.config import load_config, shipped_recipes
+from raydet.detectors.models import find_model
 from raydet.nn.mcm_loss import MCMLoss
 
 
@@ -85,6 +87,13 @@ def test_the_default_rule_lets_the_loss_fall_where_background_surrounds_the_cent
         loss.after_step()
         values.append(value.item())
     assert sum(values[-10:]) < sum(values[:10]) / 4
+    assert loss.statistics()["proxy_spread"] > 0.5  # so their number matters
+
+
+@pytest.mark.parametrize("recipe", shipped_recipes())
+def test_no_shipped_recipe_merges_its_proxies(recipe):
+    for member in load_config(recipe).members.values():
+        assert getattr(find_model(member.model), "mcm_ema", "none") == "none"
 
 
 def test_only_the_printed_rule_merges_a_class_s_proxies():

@@ -1,12 +1,17 @@
 import json
 import shutil
 
+import pandas as pd
 import pytest
 from PIL import Image
+from typer.testing import CliRunner
 
 import raydet
+from raydet.cli import app
 from raydet.config import load_config
+from raydet.ensemble import fit_files
 from raydet.errors import UserError
+from raydet.inference.manifest import read_manifest
 from raydet.metrics import evaluate_files
 from raydet.pipeline import folder
 from raydet.pipeline.plan import make_plan
@@ -48,6 +53,32 @@ def test_a_new_fusion_reuses_the_members_and_keeps_the_old_results(copied_run, r
     (earlier,) = (copied_run / "earlier").iterdir()
     assert (earlier / "metrics.json").read_text() == before
     assert load_config(earlier / "config.yaml").ensemble.calibrator == "linear"
+
+
+def test_fuse_fit_agrees_with_the_run_on_its_predictions(copied_run, recipe, scenes, tmp_path, no_training):
+    """Only some images have groups, which groups.csv must write as groups of one."""
+    config = load_config(recipe, ["ensemble=null", r"data.group_pattern='val-000(?=[012])'"])
+    raydet.run(config, scenes, copied_run)
+    members = {name: copied_run / "predictions" / "val" / f"{name}.csv" for name in config.members}
+    again = fit_files(copied_run / "labels.csv", members, tmp_path / "fusion.json", config.ensemble).fusion
+    shipped = read_manifest(copied_run / "bundle").fusion
+    assert (again.recipe, again.selection.blocks) == (shipped.recipe, shipped.selection.blocks)
+    assert again.thresholds == pytest.approx(shipped.thresholds, abs=1e-6)
+    merits = ([trial.merit for trial in one.selection.trials] for one in (again, shipped))
+    assert next(merits) == pytest.approx(next(merits))
+
+
+@pytest.mark.parametrize("learnt", [True, False])
+def test_only_a_run_that_has_learnt_is_offered_for_serving(learnt, copied_run, recipe, scenes, no_training):
+    (copied_run / "metrics.json").unlink()
+    for file in () if learnt else copied_run.glob("members/*/*/*.csv"):
+        boxes = pd.read_csv(file)
+        boxes.assign(w=2, h=2)[boxes.score.notna()].to_csv(file, index=False)
+    said = (
+        CliRunner().invoke(app, ["run", str(recipe), "--data", str(scenes), "--out", str(copied_run)]).stdout
+    )
+    assert ("Serve it" in said, "learnt nothing" in said) == (learnt, not learnt)
+    assert ("do not deploy" in (copied_run / "report.html").read_text()) != learnt
 
 
 def test_old_results_are_out_of_the_way_before_new_training_starts(copied_run, recipe, scenes):

@@ -42,7 +42,9 @@ def holds(levels: Levels, spans: Sequence[Span | None]) -> bool:
     """Whether these are deep images that `levels` shows without losing any of their range."""
     if levels == "image":
         return any(spans)
-    return levels is not None and all(span and levels[0] <= span[0] and span[1] <= levels[1] for span in spans)
+    return levels is not None and all(
+        span and levels[0] <= span[0] and span[1] <= levels[1] for span in spans
+    )
 
 
 def misfit(span: Span | None, levels: Levels) -> str | None:

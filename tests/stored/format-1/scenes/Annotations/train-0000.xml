@@ -1,0 +1,17 @@
+<annotation>
+  <object>
+    <type>robndbox</type>
+    <name>insulator</name>
+    <robndbox><cx>30.899</cx><cy>57.053</cy><w>50.003</w><h>15.626</h><angle>-1.10201</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>transformer</name>
+    <robndbox><cx>32.267</cx><cy>14.427</cy><w>24.948</w><h>17.820</h><angle>-1.31288</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>insulator</name>
+    <robndbox><cx>55.712</cx><cy>28.675</cy><w>36.541</w><h>11.419</h><angle>1.41565</angle></robndbox>
+  </object>
+</annotation>

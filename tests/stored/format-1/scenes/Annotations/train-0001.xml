@@ -1,0 +1,17 @@
+<annotation>
+  <object>
+    <type>robndbox</type>
+    <name>bushing</name>
+    <robndbox><cx>20.385</cx><cy>28.958</cy><w>35.435</w><h>14.765</h><angle>-1.36745</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>insulator</name>
+    <robndbox><cx>74.998</cx><cy>41.710</cy><w>48.724</w><h>15.226</h><angle>1.40840</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>bushing</name>
+    <robndbox><cx>51.320</cx><cy>72.852</cy><w>42.308</w><h>17.628</h><angle>1.21605</angle></robndbox>
+  </object>
+</annotation>

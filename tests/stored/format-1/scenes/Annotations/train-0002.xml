@@ -1,0 +1,17 @@
+<annotation>
+  <object>
+    <type>robndbox</type>
+    <name>transformer</name>
+    <robndbox><cx>62.737</cx><cy>71.103</cy><w>27.554</w><h>19.681</h><angle>-0.43654</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>transformer</name>
+    <robndbox><cx>47.210</cx><cy>28.293</cy><w>36.903</w><h>26.359</h><angle>1.17603</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>transformer</name>
+    <robndbox><cx>20.718</cx><cy>62.482</cy><w>40.701</w><h>29.072</h><angle>-1.43972</angle></robndbox>
+  </object>
+</annotation>

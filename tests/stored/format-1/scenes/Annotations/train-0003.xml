@@ -1,0 +1,12 @@
+<annotation>
+  <object>
+    <type>robndbox</type>
+    <name>transformer</name>
+    <robndbox><cx>51.603</cx><cy>37.632</cy><w>26.255</w><h>18.754</h><angle>-1.10233</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>transformer</name>
+    <robndbox><cx>85.347</cx><cy>78.603</cy><w>24.101</w><h>17.215</h><angle>-1.40004</angle></robndbox>
+  </object>
+</annotation>

@@ -1,0 +1,12 @@
+<annotation>
+  <object>
+    <type>robndbox</type>
+    <name>insulator</name>
+    <robndbox><cx>52.269</cx><cy>51.192</cy><w>38.630</w><h>12.072</h><angle>1.54405</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>arrester</name>
+    <robndbox><cx>29.192</cx><cy>43.605</cy><w>55.356</w><h>18.452</h><angle>1.54475</angle></robndbox>
+  </object>
+</annotation>

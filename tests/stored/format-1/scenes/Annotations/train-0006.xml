@@ -1,0 +1,12 @@
+<annotation>
+  <object>
+    <type>robndbox</type>
+    <name>bushing</name>
+    <robndbox><cx>20.961</cx><cy>56.592</cy><w>49.274</w><h>20.531</h><angle>-1.24672</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>transformer</name>
+    <robndbox><cx>55.188</cx><cy>58.692</cy><w>34.179</w><h>24.413</h><angle>1.20736</angle></robndbox>
+  </object>
+</annotation>

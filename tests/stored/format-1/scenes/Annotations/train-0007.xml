@@ -1,0 +1,17 @@
+<annotation>
+  <object>
+    <type>robndbox</type>
+    <name>arrester</name>
+    <robndbox><cx>68.243</cx><cy>63.546</cy><w>44.145</w><h>14.715</h><angle>1.54150</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>arrester</name>
+    <robndbox><cx>16.468</cx><cy>56.566</cy><w>38.107</w><h>12.702</h><angle>1.38601</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>insulator</name>
+    <robndbox><cx>35.996</cx><cy>32.026</cy><w>53.718</w><h>16.787</h><angle>1.30956</angle></robndbox>
+  </object>
+</annotation>

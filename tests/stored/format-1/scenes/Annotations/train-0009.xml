@@ -1,0 +1,12 @@
+<annotation>
+  <object>
+    <type>robndbox</type>
+    <name>insulator</name>
+    <robndbox><cx>25.229</cx><cy>66.932</cy><w>42.813</w><h>13.379</h><angle>1.17293</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>bushing</name>
+    <robndbox><cx>57.734</cx><cy>31.990</cy><w>49.208</w><h>20.503</h><angle>1.11867</angle></robndbox>
+  </object>
+</annotation>

@@ -1,0 +1,12 @@
+<annotation>
+  <object>
+    <type>robndbox</type>
+    <name>bushing</name>
+    <robndbox><cx>33.829</cx><cy>73.505</cy><w>36.054</w><h>15.023</h><angle>1.41982</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>bushing</name>
+    <robndbox><cx>59.019</cx><cy>64.880</cy><w>39.299</w><h>16.375</h><angle>1.35878</angle></robndbox>
+  </object>
+</annotation>

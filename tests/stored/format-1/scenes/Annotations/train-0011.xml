@@ -1,0 +1,12 @@
+<annotation>
+  <object>
+    <type>robndbox</type>
+    <name>insulator</name>
+    <robndbox><cx>64.268</cx><cy>59.683</cy><w>44.623</w><h>13.945</h><angle>-1.06497</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>bushing</name>
+    <robndbox><cx>20.876</cx><cy>32.631</cy><w>57.717</w><h>24.049</h><angle>-1.28451</angle></robndbox>
+  </object>
+</annotation>

@@ -1,0 +1,17 @@
+<annotation>
+  <object>
+    <type>robndbox</type>
+    <name>bushing</name>
+    <robndbox><cx>46.723</cx><cy>29.275</cy><w>37.710</w><h>15.713</h><angle>0.68321</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>arrester</name>
+    <robndbox><cx>73.096</cx><cy>35.407</cy><w>36.347</w><h>12.116</h><angle>1.54630</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>insulator</name>
+    <robndbox><cx>20.423</cx><cy>70.074</cy><w>45.949</w><h>14.359</h><angle>-0.95856</angle></robndbox>
+  </object>
+</annotation>

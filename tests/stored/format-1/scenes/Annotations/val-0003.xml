@@ -1,0 +1,12 @@
+<annotation>
+  <object>
+    <type>robndbox</type>
+    <name>bushing</name>
+    <robndbox><cx>45.282</cx><cy>46.200</cy><w>51.509</w><h>21.462</h><angle>-0.49334</angle></robndbox>
+  </object>
+  <object>
+    <type>robndbox</type>
+    <name>bushing</name>
+    <robndbox><cx>66.867</cx><cy>71.944</cy><w>36.747</w><h>15.311</h><angle>-1.32427</angle></robndbox>
+  </object>
+</annotation>
