@@ -5,7 +5,7 @@ import queue
 import threading
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +96,7 @@ def our_epoch(precision: str, setting: Setting) -> Work:
     from raydet.data.io.labels import read_dataset
     from raydet.data.pixels.resize import Resize
     from raydet.detectors.protocol import as_input
-    from raydet.training.batches import Epoch
+    from raydet.training.batches import Epoch, stream
 
     assert setting.thermal
     train = read_dataset(setting.thermal).split("train")
@@ -108,10 +108,11 @@ def our_epoch(precision: str, setting: Setting) -> Work:
     learner = _learner(
         {"name": "yolov8"}, len(train.classes), setting, batch_size=8, precision=precision, augment=augment
     )
-    epochs = count(1)
+    views = partial(Epoch, train, Resize(), learner.config)
+    batches = stream(views, range(1, 100), learner.device)
 
     def work() -> None:
-        for images, targets in Epoch(train, Resize(), learner.config, next(epochs)).loader(learner.device):
+        for images, targets in islice(batches, len(views(1))):
             learner.step(as_input(images, learner.device), targets)
 
     return work

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -64,15 +65,16 @@ class Detector(nn.Module, ABC):
 
     def after_step(self) -> None:
         """Called on every worker after each optimiser step."""
-        for loss in self._stateful_losses():
+        for loss in self._stateful_losses:
             loss.after_step()
 
     def after_epoch(self, epoch: int, epochs: int) -> None:
         """Called on every worker after each epoch's last step. `epoch` counts from 1."""
 
     def statistics(self) -> dict[str, float]:
-        return {name: value for loss in self._stateful_losses() for name, value in loss.statistics().items()}
+        return {name: value for loss in self._stateful_losses for name, value in loss.statistics().items()}
 
+    @cached_property
     def _stateful_losses(self) -> list[StatefulLoss]:
         return [module for module in self.modules() if isinstance(module, StatefulLoss)]
 

@@ -76,7 +76,7 @@ class Member:
 def _on_image(found: Detections, size: Sequence[int], oriented: bool) -> Detections:
     """Without the boxes that are centred in the padding or beyond it. Upright ones end at the edge."""
     centres = found.boxes[:, :2]
-    found = found[((centres > 0) & (centres < size)).all(axis=1)]
+    found = found[np.flatnonzero(((centres > 0) & (centres < size)).all(axis=1))]
     if oriented:
         return found
     return replace(found, boxes=from_xyxy(to_xyxy(found.boxes).clip(0, [*size, *size])))

@@ -1,6 +1,7 @@
 """An epoch's batches. Seed, epoch and position decide every view, whatever the workers or restarts."""
 
 import math
+from collections.abc import Callable, Generator
 
 import numpy as np
 import torch
@@ -47,12 +48,6 @@ class Epoch(torch.utils.data.Dataset[Batch]):
         images, targets = zip(*map(self._view, self.positions[step]), strict=True)
         return torch.from_numpy(stack(images)), list(targets)
 
-    def loader(self, device: torch.device) -> DataLoader[Batch]:
-        """Beside a GPU, spare cores prepare batches ahead. Without one, the network needs them all."""
-        gpu = device.type == "cuda"
-        helpers = min(torch.get_num_threads() - 1, 8) if gpu else 0
-        return DataLoader(self, batch_size=None, num_workers=helpers, pin_memory=gpu)
-
     def _view(self, position: int) -> Labelled:
         rng = np.random.default_rng([self.config.seed, self.epoch, position + 1])
         first = self._read(self.order[position % len(self.order)])
@@ -68,6 +63,35 @@ class Epoch(torch.utils.data.Dataset[Batch]):
             image, objects = cut(image, window), objects_in(objects, window)
         image, matrix = self.resize.apply(image)
         return image, objects.transform(matrix)
+
+
+def stream(
+    epoch: Callable[[int], Epoch], numbers: range, device: torch.device
+) -> Generator[Batch, None, None]:
+    """The batches of the epochs with these `numbers`, one epoch after another.
+
+    Beside a GPU, spare cores prepare them ahead, across the ends of epochs too: starting such processes takes
+    as long as ten steps. Without one, the network needs every core.
+    """
+    gpu = device.type == "cuda"
+    helpers = min(torch.get_num_threads() - 1, 8) if gpu else 0
+    yield from DataLoader(_Epochs(epoch, numbers), batch_size=None, num_workers=helpers, pin_memory=gpu)
+
+
+class _Epochs(torch.utils.data.Dataset[Batch]):
+    """Equally long epochs as one, of which only the current one is held."""
+
+    def __init__(self, epoch: Callable[[int], Epoch], numbers: range) -> None:
+        self.epoch, self.numbers, self.current = epoch, numbers, epoch(numbers.start)
+
+    def __len__(self) -> int:
+        return len(self.numbers) * len(self.current)
+
+    def __getitem__(self, index: int) -> Batch:
+        place, step = divmod(index, len(self.current))
+        if self.current.epoch != self.numbers[place]:
+            self.current = self.epoch(self.numbers[place])
+        return self.current[step]
 
 
 def _items(

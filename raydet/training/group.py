@@ -25,7 +25,7 @@ def gather(value: Result) -> list[Result]:
     return values
 
 
-def share_out(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`function` of every item, in order, with the work divided among the workers."""
-    shares = gather([function(item) for item in items[rank() :: size()]])
+def share_out(function: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item]) -> list[Result]:
+    """A result for every item, in order. Each worker calls `function` on its share of the items."""
+    shares = gather(function(items[rank() :: size()]))
     return [shares[index % size()][index // size()] for index in range(len(items))]

@@ -34,6 +34,9 @@ class Learner:
             if isinstance(norm, nn.modules.batchnorm._BatchNorm) and norm.momentum
         }
         self.fixed_statistics = False
+        # Listed once: walking the modules in every step costs a GPU a tenth of its time.
+        self._averaged = _tensors(self.average), _tensors(detector)
+        self._trained = [parameter for parameter in detector.parameters() if parameter.requires_grad]
         self.network: nn.Module = detector
         if group.size() > 1:  # a batch without objects leaves the box layers unused
             self.network = DistributedDataParallel(detector, find_unused_parameters=True)
@@ -72,7 +75,7 @@ class Learner:
         """Learn from a batch. If training has diverged, raise FloatingPointError and keep the weights."""
         losses = self.backward(images, targets)
         assert self.config.clip_norm
-        norm = nn.utils.clip_grad_norm_(self.detector.parameters(), self.config.clip_norm)
+        norm = nn.utils.clip_grad_norm_(self._trained, self.config.clip_norm)
         # In fp16 an overflowing gradient is routine: the scaler skips that step.
         if (
             not torch.stack([*losses.values(), *([] if self.scaler.is_enabled() else [norm])])
@@ -92,11 +95,10 @@ class Learner:
     @torch.no_grad()
     def _update_average(self) -> None:
         decay = min(self.config.ema_decay, self._memory)
-        for mean, now in zip(_tensors(self.average), _tensors(self.detector), strict=True):
-            if mean.is_floating_point():
-                mean.lerp_(now, 1 - decay)
-            else:
-                mean.copy_(now)
+        (means, mean_counts), (nows, counts) = self._averaged
+        torch._foreach_lerp_(means, nows, 1 - decay)  # a few kernels, in place of one for each tensor
+        if counts:
+            torch._foreach_copy_(mean_counts, counts)
 
     def agree(self) -> None:
         """Give every worker the first one's average: norm layers' statistics differ between them."""
@@ -113,11 +115,16 @@ class Learner:
         if state.get("fixed_statistics"):
             self.fix_statistics()
         for name in _STATEFUL:
-            getattr(self, name).load_state_dict(state[name])
+            if state[name]:  # a scaler that was off, as on a CPU, has no state for one that is on
+                getattr(self, name).load_state_dict(state[name])
 
 
 _STATEFUL = ("detector", "average", "optimizer", "scaler")
 
 
-def _tensors(module: nn.Module) -> list[Tensor]:
-    return [*module.parameters(), *module.buffers()]
+def _tensors(module: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
+    """The floating-point parameters and buffers, and the others."""
+    tensors = [*module.parameters(), *module.buffers()]
+    return [one for one in tensors if one.is_floating_point()], [
+        one for one in tensors if not one.is_floating_point()
+    ]

@@ -1,8 +1,12 @@
 """Train one member to the end, from wherever it stopped."""
 
 import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from copy import deepcopy
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +15,19 @@ import torch
 from raydet.boxes import Detections
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.io.predictions import write_predictions
-from raydet.data.pixels.images import read_image
+from raydet.data.pixels.images import Pixels, read_image
 from raydet.detectors.protocol import as_input
 from raydet.errors import UserError
 from raydet.files import atomic, write_text
 from raydet.inference.member import Member, load_detector, save_weights
 from raydet.metrics import evaluate
 from raydet.training import group
-from raydet.training.batches import Epoch, steps_per_epoch
+from raydet.training.batches import Batch, Epoch, steps_per_epoch, stream
 from raydet.training.job import History, Inheritance, Job
 from raydet.training.learner import Learner
 from raydet.training.progress import Progress, validates
+
+GPU_BATCH = 4  # images
 
 
 def work(job: Job, device: torch.device) -> None:
@@ -59,9 +65,23 @@ def _train(job: Job, device: torch.device) -> None:
         if not evaluate(val.truth, found, val.classes).learnt_nothing:
             learner.fix_statistics()
 
-    with closing(Progress(job, learner.steps_per_epoch, learner.steps + 1)) as progress:
-        for epoch in range(len(history.loss) + 1, (job.pause or job.train.epochs) + 1):
-            history.loss.append(_train_epoch(job, learner, train, epoch, progress))
+    epochs, spec = range(len(history.loss) + 1, (job.pause or job.train.epochs) + 1), job.spec
+    views = partial(
+        Epoch,
+        train,
+        spec.resize,
+        job.train,
+        rank=group.rank(),
+        workers=group.size(),
+        tiling=spec.tiling,
+        levels=spec.levels,
+    )
+    with (
+        closing(Progress(job, steps, learner.steps + 1)) as progress,
+        closing(stream(views, epochs, device)) as batches,
+    ):
+        for epoch in epochs:
+            history.loss.append(_train_epoch(job, learner, islice(batches, steps), epoch, progress))
             if validates(job, epoch):
                 history.val_map50[epoch] = _validate(job, learner, val, epoch, progress)
                 if history.best_epoch == epoch:
@@ -82,14 +102,12 @@ def _train(job: Job, device: torch.device) -> None:
         job.store.push()
 
 
-def _train_epoch(job: Job, learner: Learner, train: Dataset, epoch: int, progress: Progress) -> float:
+def _train_epoch(
+    job: Job, learner: Learner, batches: Iterable[Batch], epoch: int, progress: Progress
+) -> float:
     """Returns the mean loss."""
-    spec = job.spec
-    batches = Epoch(
-        train, spec.resize, job.train, epoch, group.rank(), group.size(), spec.tiling, spec.levels
-    )
     total = torch.zeros((), device=learner.device)
-    for images, targets in batches.loader(learner.device):
+    for images, targets in batches:
         lr = learner.lr
         try:
             losses = learner.step(as_input(images, learner.device), targets)
@@ -102,7 +120,7 @@ def _train_epoch(job: Job, learner: Learner, train: Dataset, epoch: int, progres
         progress.step(learner.steps, lr, losses)
     learner.detector.after_epoch(epoch, job.train.epochs)
     progress.log(learner.steps, learner.detector.statistics())
-    return float(np.mean(group.gather(float(total)))) / len(batches)
+    return float(np.mean(group.gather(float(total)))) / learner.steps_per_epoch
 
 
 def _validate(job: Job, learner: Learner, val: Dataset, epoch: int, progress: Progress) -> float:
@@ -118,11 +136,23 @@ def _validate(job: Job, learner: Learner, val: Dataset, epoch: int, progress: Pr
 
 
 def _predict(member: Member, dataset: Dataset) -> list[Detections]:
-    def one(sample: Sample) -> Detections:
-        assert sample.path, "checked before training"
-        return member.predict(read_image(sample.path, member.spec.levels))
+    """Each worker predicts a share of the images. A GPU takes several at once, while the next are decoded."""
+    at_once = GPU_BATCH if next(member.detector.parameters()).is_cuda else 1
 
-    return group.share_out(one, dataset.samples)
+    def read(sample: Sample) -> Pixels:
+        assert sample.path, "checked before training"
+        return read_image(sample.path, member.spec.levels)
+
+    def share(samples: Sequence[Sample]) -> list[Detections]:
+        found: list[Detections] = []
+        with ThreadPoolExecutor(at_once) as decoders:
+            ahead = decoders.map(read, samples[:at_once])
+            for end in range(at_once, len(samples) + at_once, at_once):
+                images, ahead = list(ahead), decoders.map(read, samples[end : end + at_once])
+                found += member.predict_batch(images)
+        return found
+
+    return group.share_out(share, dataset.samples)
 
 
 def _save(job: Job, path: Path, dataset: Dataset, found: list[Detections]) -> None:

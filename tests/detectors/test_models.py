@@ -41,7 +41,7 @@ def test_it_learns_and_its_predictions_survive_saving(name, settings, small_spec
     assert not detector.initialise(False)
     assert detector.oriented == (name not in UPRIGHT_ONLY and (spec.oriented or name == "gliding-vertex"))
 
-    learner = Learner(detector, TrainConfig(precision="fp32"), 10)
+    learner = Learner(detector, TrainConfig(precision="fp32", ema_decay=0), 10)
     images = as_input(np.stack([image, image[::-1]]), CPU)
     objects = Detections.of([[40, 40, 48, 24, 0.4 * spec.oriented], [90, 60, 30, 44, 0]], [0, 1])
     learner.step(images, [Detections.of()] * 2)
@@ -50,6 +50,8 @@ def test_it_learns_and_its_predictions_survive_saving(name, settings, small_spec
     assert all(loss.dtype == torch.float32 and loss.isfinite() for loss in losses.values())
     gradients = [parameter.grad for parameter in detector.parameters() if parameter.requires_grad]
     assert all(gradient is not None and gradient.isfinite().all() for gradient in gradients)
+    # The learner lists the tensors once, so no layer may replace one of its own.
+    torch.testing.assert_close(learner.average.state_dict(), detector.state_dict())
 
     member = Member(spec, learner.average)
     save_weights(member.detector.state_dict(), tmp_path / "weights")

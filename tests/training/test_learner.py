@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from raydet.data.io.labels import read_dataset
 from raydet.data.pixels.images import read_image
 from raydet.data.pixels.resize import Resize
 from raydet.detectors.protocol import Detector
-from raydet.training.batches import Epoch
+from raydet.inference.member import default_device
+from raydet.training.batches import Epoch, stream
 from raydet.training.learner import Learner
 from raydet.training.optimizer import rate
 from raydet.training.precision import use_half
@@ -116,3 +118,19 @@ def test_an_epoch_shows_every_image_and_workers_share_its_batches(few_scenes):
     halves = [Epoch(dataset, Resize(), config, 1, rank, workers=2)[1][0] for rank in (0, 1)]
     assert torch.equal(torch.cat(halves), Epoch(dataset, Resize(), config, 1)[1][0])
     assert not torch.equal(torch.cat(halves), Epoch(dataset, Resize(), config, 2)[1][0])
+
+
+def test_a_stream_gives_each_epoch_s_batches_in_turn(few_scenes):
+    views = partial(Epoch, read_dataset(few_scenes).split("train"), Resize(), TrainConfig())
+    streamed = [images for images, _ in stream(views, range(2, 5), default_device())]
+    torch.testing.assert_close(streamed, [views(epoch)[step][0] for epoch in (2, 3, 4) for step in (0, 1)])
+
+
+def test_a_checkpoint_without_loss_scaling_continues_with_it(monkeypatch):
+    saved = learner()
+    saved.step(torch.ones(1, 2), [])
+    monkeypatch.setattr("raydet.training.learner.half_type", lambda _: torch.float16)
+    pupil = learner(precision="auto")
+    pupil.load_state_dict(saved.state_dict())
+    assert pupil.scaler.is_enabled()
+    assert torch.equal(pupil.detector.layer.weight, saved.detector.layer.weight)
