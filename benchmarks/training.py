@@ -20,6 +20,7 @@ STOCK_CONFIGS = {
 CLASSES, SIDE, BATCH, OBJECTS = 15, 512, 2, 20
 RATE = 1e-5  # small, so that every timed step does the same work
 EPOCH_IMAGES = 64
+GPU_WARM_UP, GPU_EPOCHS = 30, 10  # epochs; `measure` warms up with another 10
 
 
 def _batch() -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
@@ -115,7 +116,16 @@ def our_epoch(precision: str, setting: Setting) -> Work:
         for images, targets in islice(batches, len(views(1))):
             learner.step(as_input(images, learner.device), targets)
 
-    return work
+    return _warmed(work, setting)
+
+
+def _warmed(epoch: Work, setting: Setting) -> Work:
+    """A GPU is timed on several epochs, after the 300 steps that raydet takes to reach its full speed."""
+    if setting.device == "cpu":
+        return epoch
+    for _ in range(GPU_WARM_UP):
+        epoch()
+    return lambda: [epoch() for _ in range(GPU_EPOCHS)]
 
 
 def _write_for_ultralytics(train: Any, folder: Path) -> None:
@@ -173,7 +183,7 @@ def stock_epoch(setting: Setting) -> Work:
             raise error
 
     threading.Thread(target=train, daemon=True).start()
-    return work
+    return _warmed(work, setting)
 
 
 PRECISIONS = {"raydet": "auto", "raydet, fp32": "fp32"}

@@ -63,6 +63,10 @@ class Detector(nn.Module, ABC):
     def graphs(self) -> list[tuple[nn.Module, str]]:
         """The methods that ONNX can stand in for. Each has one argument, and treats every image alone."""
 
+    def replayable(self) -> nn.Module | None:
+        """A part that a CUDA graph can record: it is called once a step, on the images, and never syncs."""
+        return None
+
     def after_step(self) -> None:
         """Called on every worker after each optimiser step."""
         for loss in self._stateful_losses:

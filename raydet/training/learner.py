@@ -1,5 +1,6 @@
 """A detector in training: one optimiser step, and the state that a restart needs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
@@ -15,6 +16,9 @@ from raydet.detectors.protocol import Detector
 from raydet.training import group
 from raydet.training.optimizer import make_optimizer, rate, with_defaults
 from raydet.training.precision import half_type, use_half
+from raydet.training.replay import Replay, has_room
+
+STEADY_STEPS = 10
 
 
 class Learner:
@@ -37,6 +41,9 @@ class Learner:
         # Listed once: walking the modules in every step costs a GPU a tenth of its time.
         self._averaged = _tensors(self.average), _tensors(detector)
         self._trained = [parameter for parameter in detector.parameters() if parameter.requires_grad]
+        # Several workers average their gradients through hooks, which a replay would pass by.
+        self._to_record = detector.replayable() if self.device.type == "cuda" and group.size() == 1 else None
+        self._shapes: Counter[torch.Size] = Counter()
         self.network: nn.Module = detector
         if group.size() > 1:  # a batch without objects leaves the box layers unused
             self.network = DistributedDataParallel(detector, find_unused_parameters=True)
@@ -65,11 +72,23 @@ class Learner:
         # At YOLO's own momentum the starting variance outlasts a short run, and its model then finds nothing.
         for norm, momentum in self.momenta.items():
             norm.momentum = max(momentum, 1 - self._memory)
+        self._record_when_steady(images)
         self.optimizer.zero_grad()
         losses = self.network(images, targets)
         self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
         self.scaler.unscale_(self.optimizer)
         return {name: loss.detach() for name, loss in losses.items()}
+
+    def _record_when_steady(self, images: Tensor) -> None:
+        """Replay the network from when the norms' momenta have settled, if most batches have this shape."""
+        if self._to_record is None:
+            return
+        self._shapes[images.shape] += 1
+        usual = self._shapes[images.shape] > max(STEADY_STEPS, self._shapes.total() / 2)
+        if usual and all(norm.momentum == momentum for norm, momentum in self.momenta.items()):
+            if has_room(self.device):
+                self._to_record.forward = Replay(self._to_record, images)
+            self._to_record = None
 
     def step(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
         """Learn from a batch. If training has diverged, raise FloatingPointError and keep the weights."""

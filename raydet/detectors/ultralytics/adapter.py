@@ -107,6 +107,9 @@ class Yolo(Adapter):
     def dense_parts(self) -> list[nn.Module]:
         return [self.network]
 
+    def replayable(self) -> nn.Module:
+        return self.network
+
     def forward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
         self.criterion = self.criterion or self._criterion()  # it keeps the device it first sees
         if self.two_heads:  # the loss moves its weight from one head to the other as training goes on
