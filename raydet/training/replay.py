@@ -4,6 +4,7 @@ A small network keeps a GPU waiting while Python launches its thousands of kerne
 at once, but only for the shape and the settings that it was recorded with.
 """
 
+import gc
 from typing import Any
 
 import torch
@@ -39,6 +40,7 @@ class Replay:
                 self.slopes = [torch.zeros_like(output) for output in outputs]  # of the loss, by each output
                 _backward(outputs, self.slopes)
         network.zero_grad()
+        gc.collect()  # freeing an earlier training's graphs in the middle of a recording would spoil it
         # The loader's thread goes on pinning memory meanwhile.
         options: dict[str, Any] = {"stream": stream, "capture_error_mode": "thread_local"}
         with torch.cuda.graph(self.forward, **options):
