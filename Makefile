@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint install
+.PHONY: demo test test-long lint install pins
 
 demo: install
 	$(BIN)/raydet demo
@@ -22,7 +22,14 @@ install: .venv/installed
 
 # Two OpenCV distributions share one folder. The headless one goes in last, because servers have no libGL.
 .venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) tools/check_machine.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
 	$(BIN)/pip install --constraint constraints.txt --force-reinstall --no-deps opencv-python-headless
 	touch $@
+
+# uv has an environment of its own, so that this works when the pins do not.
+pins:
+	$(PYTHON) -m venv .venv/uv
+	.venv/uv/bin/pip install --quiet "uv~=0.14.0"
+	.venv/uv/bin/python tools/pins.py $(UV_OPTIONS)
