@@ -1,6 +1,7 @@
 """Other programs' checkpoints, read as data. No class or function that a file names is ever called."""
 
-import zipfile
+import pickletools
+from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +44,28 @@ def _unpickle(file: Path) -> Any:
     trusted = serialization.get_safe_globals()
     serialization.clear_safe_globals()  # Ultralytics adds its classes for the whole process
     try:
-        names = serialization.get_unsafe_globals_in_checkpoint(file) if zipfile.is_zipfile(file) else []
-        stand_ins: Any = [(dict if name.endswith(".ConfigDict") else Inert, name) for name in names]
+        stand_ins: Any = [(dict if name.endswith(".ConfigDict") else Inert, name) for name in _named_in(file)]
         with serialization.safe_globals(stand_ins):
             return torch.load(file, map_location="cpu", weights_only=True)
     finally:
         serialization.add_safe_globals(trusted)
+
+
+def _named_in(file: Path) -> list[str]:
+    """The classes and functions that a checkpoint names. For those that it knows, torch takes no stand-in."""
+    with file.open("rb") as stream:
+        if stream.read(2) == b"PK":
+            return serialization.get_unsafe_globals_in_checkpoint(file)
+        # The format before zip, which MMRotate publishes in: three pickles of header, then the content's.
+        stream.seek(0)
+        steps = (step for _ in range(4) for step in pickletools.genops(stream))
+        named = {str(argument) for code, argument, _ in steps if code.name == "GLOBAL"}
+    return [
+        ".".join(
+            NAME_MAPPING.get((module, name), (IMPORT_MAPPING.get(module, module), name))
+        )  # from Python 2's
+        for module, name in map(str.split, named)
+    ]
 
 
 def tensors_in(checkpoint: dict[str, Any], prefixes: tuple[str, ...] = ("module.",)) -> State:

@@ -27,10 +27,12 @@ def import_model(
     """
     checkpoint, out = Path(checkpoint), Path(out)
     model = _read(checkpoint, config)
-    names = tuple(str(name) for name in classes or model.classes)
+    given = [classes] if classes and isinstance(classes, str) else classes
+    names = tuple(str(name) for name in given or model.classes)
     if not len(names) == len(set(names)) == model.class_count:
+        cause = f"the names are {list(names)}" if names else "its files do not name them"
         raise UserError(
-            f"{checkpoint}: its network has {model.class_count} classes, but the names are {list(names)}. "
+            f"{checkpoint}: its network has {model.class_count} classes, but {cause}. "
             "Name each, in order, with --class."
         )
     oriented = model.detector.oriented

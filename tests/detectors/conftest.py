@@ -72,15 +72,17 @@ def awaken(image):
 def save_ultralytics(tmp_path, awaken):
     """A .pt file as the stock library saves it."""
 
-    def save(layers="yolov8n.yaml", names=("cat", "dog", "hen")):
+    def save(layers="yolov8n.yaml", names=("cat", "dog", "hen"), channels=3):
         from raydet.detectors.ultralytics.library import tasks
 
         from ultralytics import RTDETR, YOLO  # isort: skip
 
         stock = (RTDETR if "detr" in layers else YOLO)(layers)
-        stock.model = type(stock.model)(tasks.yaml_model_load(layers), nc=len(names), verbose=False)
+        stock.model = type(stock.model)(
+            tasks.yaml_model_load(layers), ch=channels, nc=len(names), verbose=False
+        )
         stock.model.names = dict(enumerate(names))
-        awaken(stock.model.eval(), stock.model)
+        awaken(stock.model.eval(), lambda images: stock.model(images[:, [0, 1, 2, 0][:channels]]))
         stock.ckpt = {"train_args": {"imgsz": 128, "task": stock.task}}
         stock.save(file := tmp_path / layers.replace(".yaml", "-mine.pt"))
         return file

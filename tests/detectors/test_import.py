@@ -1,9 +1,11 @@
 """Checkpoints that the stock libraries save, against the boxes that those libraries find with them."""
 
 import os
+import shutil
 from importlib.metadata import distribution
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -19,7 +21,7 @@ from raydet.cli import app
 from raydet.config import load_config
 from raydet.data.io.predictions import read_predictions
 from raydet.data.pixels.images import read_image
-from raydet.detectors.mmrotate.library import MODELS, DetDataSample, get_box_tensor
+from raydet.detectors.mmrotate.library import DATASETS, MODELS, DetDataSample, get_box_tensor
 from raydet.errors import UserError
 from raydet.inference.bundle import save_bundle
 from raydet.inference.trained import find_trained
@@ -29,6 +31,7 @@ from raydet.training.prepare import prepare
 
 CONFIGS = Path(distribution("onedl-mmrotate").locate_file("mmrotate/.mim/configs"))
 ORIENTED_RCNN = "oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
+ONE_CLASS = "rotated_retinanet/rotated-retinanet-rbox-le90_r50_fpn_rr-6x_hrsc.py"
 
 
 def assert_among(expected, found, share=1):
@@ -38,28 +41,47 @@ def assert_among(expected, found, share=1):
     assert (same & np.isclose(expected.scores[:, None], found.scores, rtol=1e-3)).any(axis=1).mean() >= share
 
 
+@torch.no_grad()
+def mmrotate_s_boxes(stock, pixels):
+    sample = DetDataSample(metainfo={"img_shape": (96, 128)})
+    batch = stock.data_preprocessor({"inputs": [pixels], "data_samples": [sample]})
+    theirs = stock.predict(batch["inputs"], batch["data_samples"], rescale=False)[0].pred_instances
+    return Detections.of(get_box_tensor(theirs.bboxes), theirs.labels, theirs.scores)
+
+
+def publish(checkpoint, **changes):
+    """Save it again as MMRotate's tools/model_converters/publish_model.py does."""
+    content = torch.load(checkpoint, weights_only=False) | changes
+    torch.save(content, checkpoint, _use_new_zipfile_serialization=False)
+
+
 @pytest.fixture
 def save_mmrotate(tmp_path, awaken):
     """A narrowed stock config, a checkpoint with what mmengine's runner puts in one, and their network."""
     from mmengine import Config, DefaultScope, MessageHub
     from mmengine.runner import save_checkpoint
 
-    from raydet.detectors.architecture import rewrite
+    from raydet.detectors.architecture import nodes, rewrite
 
     def narrow(node):
-        changes = {"num_classes": 3, "fc_out_channels": 16, "feat_channels": 16, "out_channels": 16}
+        changes = {"fc_out_channels": 16, "feat_channels": 16, "out_channels": 16}
         changes |= {"in_channels": 16, "max_per_img": 40, "scale": (128, 128), "init_cfg": None}
         return node | {key: value for key, value in changes.items() if key in node}
 
-    def save(recipe=ORIENTED_RCNN, names=("cat", "dog", "hen")):
+    def save(recipe=ORIENTED_RCNN, names=("cat", "dog", "hen"), grey=False):
         config = Config(rewrite(Config.fromfile(CONFIGS / recipe).to_dict(), narrow))
+        for node in nodes(config.model):
+            node.update({"num_classes": len(names)} if "num_classes" in node else {})
+        if grey:
+            config.model.backbone.in_channels = 1
+            config.model.data_preprocessor.update(mean=[115], std=[57], bgr_to_rgb=False)
         config.model.backbone.update(depth=18, base_channels=8)
         config.model.neck.in_channels = [8, 16, 32, 64]
         config.model.test_cfg.get("rcnn", config.model.test_cfg).score_thr = 0
         config.dump(tmp_path / "config.py")
         with DefaultScope.overwrite_default_scope("mmrotate"):
             network = MODELS.build(config.model)
-        awaken(network, lambda images: network.backbone((images - 0.45) / 0.225))
+        awaken(network, lambda images: network.backbone((images[:, : 1 if grey else 3] - 0.45) / 0.225))
         for name, parameter in network.named_parameters():
             if "retina_reg" in name:  # or boxes come out thousands of pixels long
                 parameter.data /= 20
@@ -89,12 +111,7 @@ def test_mmrotate_s_boxes_come_again(recipe, save_mmrotate, image, tmp_path, cap
     checkpoint, config, stock = save_mmrotate(recipe)
     assert raydet.import_model(checkpoint, tmp_path / "mine", config) == ("cat", "dog", "hen")
     assert "config.py: an MMRotate config is a Python program" in caplog.text
-    bgr = torch.from_numpy(image).permute(2, 0, 1).flip(0)
-    sample = DetDataSample(metainfo={"img_shape": (96, 128)})
-    with torch.no_grad():
-        batch = stock.data_preprocessor({"inputs": [bgr], "data_samples": [sample]})
-        theirs = stock.predict(batch["inputs"], batch["data_samples"], rescale=False)[0].pred_instances
-    expected = Detections.of(get_box_tensor(theirs.bboxes), theirs.labels, theirs.scores)
+    expected = mmrotate_s_boxes(stock, torch.from_numpy(image).permute(2, 0, 1).flip(0))
     found = raydet.load_bundle(tmp_path / "mine").predict(image, min_score=0.001)
     share = 0.8 if "gliding" in recipe else 1  # rounding picks between two equal rectangles around a quad
     assert_among(expected[:20], found, share)
@@ -132,6 +149,54 @@ def test_ultralytics_boxes_come_again(layers, save_ultralytics, image, tmp_path)
         clipped = from_xyxy(raydet.boxes.to_xyxy(found.boxes).clip(edge, 128 - edge))
         expected = Detections.of(from_xyxy(theirs.boxes.xyxy), theirs.boxes.cls, theirs.boxes.conf)
         assert_among(expected, Detections.of(clipped, found.labels, found.scores))
+
+
+def test_a_published_checkpoint_imports(save_mmrotate, tmp_path):
+    checkpoint, config, stock = save_mmrotate()
+    publish(checkpoint)
+    assert raydet.import_model(checkpoint, tmp_path / "mine", config) == ("cat", "dog", "hen")
+    weights = load_file(tmp_path / "mine" / "imported.safetensors")
+    assert_close({key.removeprefix("network."): value for key, value in weights.items()}, stock.state_dict())
+
+
+def test_one_class_gets_one_name(save_mmrotate, tmp_path):
+    checkpoint, config, _ = save_mmrotate(ONE_CLASS, names=["boat"])
+    for index, (meta, given, name) in enumerate(
+        [
+            ({}, (), "ship"),
+            ({"dataset_meta": {"classes": DATASETS.get("HRSCDataset").METAINFO["classes"]}}, (), "ship"),
+            ({"dataset_meta": {"classes": "boat"}}, (), "boat"),
+            ({"CLASSES": ("boat",)}, "yacht", "yacht"),
+        ]
+    ):
+        publish(checkpoint, meta=meta)
+        assert raydet.import_model(checkpoint, tmp_path / str(index), config, given) == (name,)
+
+
+@pytest.fixture
+def whole_greys(image):
+    """A colour image whose greys need no rounding, and those greys."""
+    grey = image[..., :1] // 2 + 64
+    colour = (grey + np.array([-15, 9, -7]) * (image[..., 1:2] // 64)).astype(np.uint8)
+    assert (cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY) == grey[..., 0]).all()
+    return colour, grey
+
+
+def test_a_one_channel_mmrotate_model_sees_grey(save_mmrotate, whole_greys, tmp_path):
+    (checkpoint, config, stock), (colour, grey) = save_mmrotate(grey=True), whole_greys
+    raydet.import_model(checkpoint, tmp_path / "mine", config)
+    expected = mmrotate_s_boxes(stock, torch.from_numpy(grey).permute(2, 0, 1))
+    assert_among(expected[:20], raydet.load_bundle(tmp_path / "mine").predict(colour, min_score=0.001))
+
+
+def test_a_one_channel_yolo_sees_grey(save_ultralytics, whole_greys, tmp_path):
+    file, colour = save_ultralytics("yolov8n-obb.yaml", channels=1), whole_greys[0]
+    from ultralytics import YOLO
+
+    raydet.import_model(file, tmp_path / "mine")
+    theirs = YOLO(file).predict(Image.fromarray(colour), conf=1e-6, max_det=20, verbose=False)[0].obb
+    (member,) = raydet.load_bundle(tmp_path / "mine").members.values()
+    assert_among(Detections.of(theirs.xywhr, theirs.cls, theirs.conf), member.candidates([colour])[0])
 
 
 def test_the_commands_import_then_draw_heat_maps(save_ultralytics, image, tmp_path):
@@ -173,6 +238,14 @@ def test_mistakes_are_explained(save_mmrotate, save_ultralytics, tmp_path):
     (tmp_path / "cut.pt").write_bytes(checkpoint.read_bytes()[:5000])
     (tmp_path / "deep.py").write_text(config.read_text().replace("depth=18", "depth=34"))
     (tmp_path / "custom.py").write_text(config.read_text().replace("mmdet.FPN", "MyNeck"))
+    (tmp_path / "old.py").write_text(
+        "model = dict(type='OrientedRCNN', backbone=dict(type='ResNet', depth=50))"
+    )
+    (tmp_path / "empty.py").write_text("lr = 0.1")
+    (tmp_path / "untested.py").write_text(config.read_text().replace("test_cfg=", "other_cfg="))
+    publish(shutil.copy(checkpoint, tmp_path / "old.pth"), meta={"mmcv_version": "1.4.5"})
+    (tmp_path / "cut.pth").write_bytes((tmp_path / "old.pth").read_bytes()[:-5000])
+    four = save_ultralytics(channels=4)
     for arguments, message in [
         ({"checkpoint": tmp_path / "absent.pt"}, "absent.pt: no such file"),
         ({"checkpoint": tmp_path / "text.pt"}, "text.pt: damaged"),
@@ -182,6 +255,13 @@ def test_mistakes_are_explained(save_mmrotate, save_ultralytics, tmp_path):
         ({"config": tmp_path / "absent.py"}, "absent.py: cannot build"),
         ({"config": tmp_path / "deep.py"}, "epoch_12.pth: does not fit"),
         ({"config": tmp_path / "custom.py"}, "'MyNeck' is not a part"),
+        ({"config": tmp_path / "old.py"}, "old.py: a config for MMRotate 0.x.*give the 1.x config.*configs"),
+        ({"config": tmp_path / "empty.py"}, "empty.py: defines no `model`"),
+        ({"config": tmp_path / "untested.py"}, "it lacks 'test_cfg'"),
+        ({"checkpoint": tmp_path / "old.pth", "config": tmp_path / "deep.py"}, "from MMRotate 0.x"),
+        ({"checkpoint": tmp_path / "cut.pth"}, "cut.pth: damaged"),
+        ({"checkpoint": four, "config": None}, "takes 4 channels"),
+        ({"checkpoint": four}, "leave out --config"),
         ({"classes": ["cat"]}, "has 3 classes"),
         ({"out": tmp_path}, "exists already"),
     ]:

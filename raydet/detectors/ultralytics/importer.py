@@ -8,7 +8,7 @@ import numpy as np
 from raydet.data.pixels.resize import STRIDE, Resize
 from raydet.detectors.architecture import Architecture, Node, rewrite
 from raydet.detectors.checkpoint import State, load_all
-from raydet.detectors.imported import ENLARGE, Imported
+from raydet.detectors.imported import ENLARGE, Imported, for_rgb
 from raydet.detectors.ultralytics.allowed import LIBRARY_KEYS
 from raydet.detectors.ultralytics.library import DEFAULT_CFG
 from raydet.detectors.ultralytics.published import network_in, state_of
@@ -27,6 +27,8 @@ def import_ultralytics(checkpoint: dict[str, Any], file: Path) -> Imported:
             raise UserError(f"its stride is over {STRIDE}")
     except Exception as error:  # the library raises every kind for layers that it does not know
         raise UserError(f"{file}: {error}. `raydet docs models` lists what can be imported.") from error
+    layers = pickled.attributes["yaml"]
+    state = for_rgb(state, layers.get("channels", layers.get("ch", 3)), file)  # `ch` in older releases
     load_all(detector.network, state, file, "Give the file that training saved, not a fused or pruned one.")
     names = pickled.attributes.get("names", [])
     side = (checkpoint.get("train_args") or {}).get("imgsz", DEFAULT_CFG.imgsz)
