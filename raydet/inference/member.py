@@ -47,6 +47,10 @@ class Member:
         grids = [windows(self.spec.tiling, image.shape[1], image.shape[0]) for image in images]
         tiles = [cut(image, window) for image, grid in zip(images, grids, strict=True) for window in grid]
         found = self._in_each(tiles, max(len(images), TILES_AT_ONCE))
+        return self.join_tiles(found, grids)
+
+    def join_tiles(self, found: Iterator[Detections], grids: Sequence[Ints]) -> list[Detections]:
+        """Each image's boxes, from those that were predicted for the tiles of its grid, in order."""
         return [self._joined(list(islice(found, len(grid))), grid) for grid in grids]
 
     def _in_each(self, tiles: Sequence[Pixels], at_once: int) -> Iterator[Detections]:

@@ -14,11 +14,13 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException as StarletteException
 
-from raydet.data.pixels.images import MAX_PIXELS, pixel_count
+from raydet.data.pixels.images import MAX_PIXELS
 from raydet.serving.answer import answer, checked
-from raydet.serving.guards import MAX_IMAGES, Room, authorised, read_uploads, unavailable
+from raydet.serving.guards import CLIENT_LEFT, MAX_IMAGES, Room, authorised, unavailable
 from raydet.serving.schemas import Answer, Answers, Health, Model, Options, Problem
+from raydet.serving.uploads import stored_size
 
 if TYPE_CHECKING:
     from raydet.serving.ingress import Ingress
@@ -49,17 +51,18 @@ def make_api(ingress: "Ingress") -> FastAPI:
     async def detect(request: Request, options: Annotated[Options, Query()]) -> Answer | Answers:
         """Boxes for the raw body or the field `image`. Several files, or `images`, give `results`."""
         limit = ingress.graph.settings.max_pending
-        with _timed(ingress), images.take(1, ingress.graph.capacity()):
-            uploads, several = await read_uploads(request)
-            total = sum(checked(pixel_count, *upload) for upload in uploads)
+        with _timed(ingress), ingress.request():
+            uploads, several = await ingress.uploads.read(request, limit)
+            sizes = [checked(stored_size, *upload) for upload in uploads]
+            total = sum(width * height for width, height in sizes)
             if len(uploads) > min(MAX_IMAGES, limit) or total > MAX_PIXELS:
                 raise HTTPException(
                     413, f"Send at most {min(MAX_IMAGES, limit)} images and {MAX_PIXELS:,} pixels at a time."
                 )
             with (
-                images.take(len(uploads) - 1, limit),
-                pixels.take(total, MAX_PIXELS),
-                ingress.graph.in_use() as graph,
+                ingress.graph.admit(sizes) as graph,
+                images.take(len(uploads), limit),
+                pixels.take(total, 2 * MAX_PIXELS),  # the largest request leaves room for others
             ):
                 read = partial(checked, graph.manifest.read)
                 decoded = [await asyncio.to_thread(read, *upload) for upload in uploads]
@@ -97,6 +100,7 @@ def make_api(ingress: "Ingress") -> FastAPI:
     @api.get("/readyz", responses=_problems(503))
     async def ready() -> Health:
         """Readiness: enough members are up to answer."""
+        ingress.check_open()
         graph = ingress.graph
         missing = [name for name, member in graph.members.items() if member.down.is_set()]
         if not graph.manifest.fusion_for(graph.members.keys() - missing):
@@ -131,11 +135,11 @@ def _timed(ingress: "Ingress") -> Iterator[None]:
     try:
         yield
         status = 200
-    except HTTPException as error:
+    except StarletteException as error:  # its form parser raises this base of HTTPException
         status = error.status_code
         raise
     except asyncio.CancelledError:
-        status = 499  # the client left
+        status = CLIENT_LEFT
         raise
     finally:
         ingress.telemetry.requests.labels(status).observe(time.monotonic() - started)

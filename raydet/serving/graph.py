@@ -2,16 +2,18 @@
 
 import asyncio
 import hashlib
+import math
 import re
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
 import ray
+from fastapi import HTTPException
 from ray import cloudpickle, serve
 
 from raydet.boxes import Detections
@@ -20,7 +22,9 @@ from raydet.data.pixels.images import Pixels
 from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.inference.manifest import read_manifest
+from raydet.serving.guards import unavailable
 from raydet.serving.link import Link
+from raydet.serving.pace import Pace, Size
 from raydet.serving.placement import check_room, seats, settings_for
 from raydet.serving.replica import Replica, Vault
 from raydet.serving.telemetry import Telemetry
@@ -90,7 +94,9 @@ class Graph:
             targets.append(serve.RunTarget(app, self.apps[name], route_prefix=None, logging_config=QUIET))
         handles = serve.run_many(targets, wait_for_applications_running=False)
         for name, handle in zip(self.apps, handles, strict=True):
-            self.members[name] = Link(name, handle, self.settings.deadline, self.telemetry)
+            wanted = self.settings.members[name]
+            pace = Pace(self.manifest.members[name].spec.tiling, wanted.max_replicas or wanted.replicas)
+            self.members[name] = Link(name, handle, pace, self.settings.deadline, self.telemetry)
         self._wait_until_running()
 
     def _files(self, name: str) -> dict[str, bytes]:
@@ -133,24 +139,37 @@ class Graph:
             member.down.clear() if running else member.down.set()
 
     @contextmanager
-    def in_use(self) -> Iterator[Self]:
-        """A request keeps to the graph that it began with, and that graph outlives it."""
-        self.users += 1
-        try:
-            yield self
-        finally:
-            self.users -= 1
+    def admit(self, sizes: Sequence[Size]) -> Iterator[Self]:
+        """Take on a request's images, or refuse them if they would miss the deadline.
 
-    def capacity(self) -> int:
-        """How many images may be in progress. With more, members would miss the deadline only by queueing."""
-        pace = max((link.pace for link in self.members.values() if not link.down.is_set()), default=0)
-        in_time = int(0.75 * self.settings.deadline / max(pace, 1e-6))
-        return min(self.settings.max_pending, max(in_time, 1))
+        A request keeps to the graph that it began with, and that graph outlives it.
+        """
+        up = [link for link in self.members.values() if not link.down.is_set()]
+        deadline = self.settings.deadline
+        seconds = max((link.pace.at_best(sizes) for link in up), default=0)
+        if seconds > deadline:
+            for link in up:
+                link.time_again()  # the machine may have been busy before
+            raise HTTPException(
+                413,
+                f"So many tiles would take about {math.ceil(seconds)} s, and the deadline is {deadline:g} s. "
+                "Send smaller or fewer images, raise serve.deadline, or use `raydet predict`.",
+            )
+        if self.users and any(link.pace.at_present(sizes) > 0.75 * deadline for link in up):
+            raise unavailable("The server is full.")
+        with ExitStack() as stack:
+            for link in self.members.values():
+                stack.enter_context(link.pace.counting(sizes))
+            self.users += 1
+            try:
+                yield self
+            finally:
+                self.users -= 1
 
     async def ask(self, image: Pixels) -> dict[str, Detections]:
-        """The boxes of the members that answer."""
-        shared = await asyncio.to_thread(ray.put, image)
-        answers = await asyncio.gather(*(member.ask(shared) for member in self.members.values()))
+        """The boxes of the members that answer, for an image that has been admitted."""
+        shared, size = await asyncio.to_thread(ray.put, image), (image.shape[1], image.shape[0])
+        answers = await asyncio.gather(*(member.ask(shared, size) for member in self.members.values()))
         found = {name: boxes for name, boxes in zip(self.members, answers, strict=True) if boxes is not None}
         if 0 < len(found) < len(self.members):
             self.telemetry.partial.inc()

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from fastapi import FastAPI
@@ -12,11 +13,14 @@ from ray.serve.context import _get_global_client
 from raydet.config import Section
 from raydet.serving.api import make_api
 from raydet.serving.graph import Graph
-from raydet.serving.guards import check_exposure
+from raydet.serving.guards import check_exposure, unavailable
 from raydet.serving.telemetry import Telemetry
+from raydet.serving.uploads import Uploads
 from raydet.storage import fetch
 
 log = logging.getLogger("ray.serve")
+
+UPLOAD_GRACE_SECONDS = 10  # for uploads to finish once the server is stopping
 
 
 class Source(Section):
@@ -37,6 +41,7 @@ class Ingress:
         self.refused: str | None = None
         self.rolling = asyncio.Lock()
         self.tasks: set[asyncio.Task[Any]] = set()
+        self.uploads, self.requests, self.stopping = Uploads(), 0, False
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return make_api(self)
@@ -47,14 +52,14 @@ class Ingress:
             self._in_background(self.reload())
             return
         await asyncio.to_thread(self._delete_members, wait=True)  # left by an ingress that died
-        self.graph = await asyncio.to_thread(self._start)
+        self.graph = await self._load()
         self._in_background(self._watch_replicas())
 
     async def reload(self) -> str | None:
         """Change to what is now at the bundle's path, or go on as before and return why not."""
         async with self.rolling:
             try:
-                new = await asyncio.to_thread(self._start)
+                new = await self._load()
             except Exception as error:  # whatever the cause, the old one must go on
                 log.error("The new bundle is refused: %s", error)
                 self.refused = str(error)
@@ -67,6 +72,32 @@ class Ingress:
             await asyncio.to_thread(old.stop)
             self.telemetry.replicas.clear()
             return None
+
+    def check_open(self) -> None:
+        if self.stopping:
+            raise unavailable("The server is stopping.")
+
+    @contextmanager
+    def request(self) -> Iterator[None]:
+        """Count a request as in progress, or refuse it if the server is stopping."""
+        self.check_open()
+        self.requests += 1
+        try:
+            yield
+        finally:
+            self.requests -= 1
+
+    async def drain(self) -> None:
+        """Refuse new requests, and return when those in progress have their answers."""
+        self.stopping = True
+        asyncio.get_running_loop().call_later(UPLOAD_GRACE_SECONDS, self.uploads.end_all)
+        while self.requests:
+            await asyncio.sleep(0.1)
+
+    async def _load(self) -> Graph:
+        graph = await asyncio.to_thread(self._start)
+        await asyncio.gather(*(link.time_tile() for link in graph.members.values()))  # together, as they work
+        return graph
 
     def _start(self) -> Graph:
         source = Source.model_validate(self.config)
@@ -113,5 +144,7 @@ deployment = serve.deployment(
     ray_actor_options={"num_cpus": 0},
     max_ongoing_requests=10_000,
     max_constructor_retry_count=1,
+    graceful_shutdown_timeout_s=300,  # Serve's 20 would cut requests short of their deadline
+    graceful_shutdown_wait_loop_s=0.2,
 )
 app = deployment.bind()

@@ -2,8 +2,10 @@
 
 import asyncio
 import tempfile
+import timeit
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from ray import serve
 
 from raydet.boxes import Detections
 from raydet.data.pixels.images import Pixels
+from raydet.data.pixels.tiles import cut, windows
 from raydet.inference.manifest import Manifest
 
 
@@ -42,7 +45,20 @@ class Replica:
         self.batched.set_max_batch_size(max_batch)
 
     async def __call__(self, image: Pixels) -> Detections:
-        result = await self.batched(image)
+        # A tile at a time, so that images take turns, and a cancelled call leaves no work behind.
+        grid = windows(self.member.spec.tiling, image.shape[1], image.shape[0])
+        found = [await self._predict(cut(image, window)) for window in grid]
+        if len(found) == 1:
+            return found[0]
+        return (await asyncio.to_thread(self.member.join_tiles, iter(found), [grid]))[0]
+
+    async def time_tile(self, side: int) -> float:
+        """The seconds that a blank square takes: the better of two tries, as the first is slow."""
+        predict = partial(self.member.predict, np.zeros((side, side, 3), np.uint8))
+        return min(await asyncio.wrap_future(self.thread.submit(timeit.repeat, predict, repeat=2, number=1)))
+
+    async def _predict(self, tile: Pixels) -> Detections:
+        result = await self.batched(tile)
         if isinstance(result, Exception):
             raise result
         return result

@@ -2,10 +2,13 @@
 
 import io
 import logging
+import signal
 import socket
+import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +27,7 @@ from raydet.storage import Location, fetch, is_remote, list_remote
 log = logging.getLogger(__name__)
 
 APP = "raydet"
+DECODING_SECONDS = 30  # ample for what a request does before and after it waits for the members
 
 
 @dataclass(frozen=True)
@@ -79,11 +83,13 @@ def serve(
 ) -> Iterator[Server]:
     """Serve a bundle for the length of the block. Port 0 takes any free port.
 
+    Leaving the block, also by Ctrl-C or SIGTERM, waits for the answers to the requests in progress.
+
     `overrides` change the recipe's `serve` section, as in `serve.members.yolo.replicas=2`.
     """
     bundle = bundle if is_remote(bundle) else Path(bundle).absolute()
     signature, manifest = _signature(bundle), read_manifest(fetch(bundle))
-    settings_for(manifest, overrides)
+    settings = settings_for(manifest, overrides)
     check_exposure(host)
     try:
         with socket.create_server((host, port)) as trial:
@@ -96,7 +102,9 @@ def serve(
     log.info("Loading %s", ", ".join(manifest.members))
     source = {"bundle": str(bundle), "overrides": list(overrides), "can_grow": False}
     with ExitStack() as stack:
-        stack.enter_context(connected())
+        stack.enter_context(_exiting_on_sigterm())
+        with _children_deaf_to_sigterm():
+            stack.enter_context(connected())
         if ray.serve.status().proxies:  # its address would silently win over ours
             raise UserError(
                 "Ray Serve is running here already. Stop it, or use `serve deploy` (`raydet docs serving`)."
@@ -111,11 +119,44 @@ def serve(
             if cause := refusal(str(error)):
                 raise UserError(cause) from None
             raise
+        stack.callback(_drain, handle, settings.deadline)
         yield Server(f"http://{host}:{port}", bundle, handle, signature)
 
 
 def _is_error(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.ERROR
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM ends Python without leaving any block. A handler of the caller's own stays."""
+    unhandled = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    with ExitStack() as stack:
+        if unhandled and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+        yield
+
+
+@contextmanager
+def _children_deaf_to_sigterm() -> Iterator[None]:
+    """systemd and `timeout` signal every process at once, but Ray's must outlast the requests.
+
+    Ray does the same for Ctrl-C. Only on Linux does the kernel end its processes if this one is killed.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM] if sys.platform == "linux" else [])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _drain(handle: DeploymentHandle, deadline: float) -> None:
+    """`serve.shutdown` would stop the proxy and the members at once, with requests still on them."""
+    log.info("Stopping, once the requests in progress are answered")
+    with suppress(ray.exceptions.RayError, TimeoutError):  # a dead or hung ingress answers nothing more
+        handle.drain.remote().result(timeout_s=ingress.UPLOAD_GRACE_SECONDS + deadline + DECODING_SECONDS)
+        ray.serve.delete(APP)  # waits until the last answers have left the ingress
 
 
 def _stop_serve() -> None:

@@ -1,3 +1,4 @@
+import http.client
 import json
 import math
 import os
@@ -9,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import requests
+from prometheus_client.parser import text_string_to_metric_families
 
 import raydet
 from raydet.boxes import as_written
@@ -28,6 +30,17 @@ class Client:
 
     def detect(self, content, **query):
         return self("POST", "/v1/detect", data=content, params=query)
+
+    def begin(self, sent, length):
+        """A connection that has sent the start of a body of `length` bytes."""
+        connection = http.client.HTTPConnection(self.server.url.removeprefix("http://"), timeout=120)
+        connection.request("POST", "/v1/detect", sent, {"Content-Length": length})
+        return connection
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self("GET", "/metrics").text)
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def replicas(self, member):
         """The processes of a member, among those that this test started."""
@@ -77,12 +90,13 @@ def start_server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def other_bundle(tmp_path_factory, finished_run):
-    """One whose members and scores both differ: the shared run's fusion for `yolo` alone."""
+    """One whose members and scores both differ: the shared run's fusion for `yolo` alone, which tiles."""
     folder = shutil.copytree(finished_run / "bundle", tmp_path_factory.mktemp("other") / "bundle")
     manifest = json.loads((folder / "manifest.json").read_text())
     manifest["fusion"] = next(one for one in manifest["fallbacks"] if list(one["members"]) == ["yolo"])
     manifest["fallbacks"] = []
     del manifest["members"]["rcnn"]
+    manifest["members"]["yolo"]["spec"]["tiling"] = {"size": 96, "overlap": 0.5}
     (folder / "manifest.json").write_text(json.dumps(manifest))
     return folder
 

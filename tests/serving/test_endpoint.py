@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from PIL import Image
-from prometheus_client.parser import text_string_to_metric_families
 
 import raydet
 from raydet.boxes import as_written, corners
@@ -27,13 +26,6 @@ def client(start_server, finished_run):
 @pytest.fixture(scope="module")
 def bundle(finished_run):
     return raydet.load_bundle(finished_run / "bundle")
-
-
-def metric(client, name, **labels):
-    samples = [
-        s for family in text_string_to_metric_families(client("GET", "/metrics").text) for s in family.samples
-    ]
-    return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 
 def test_served_boxes_equal_predicted_ones(client, bundle, photo, assert_same):
@@ -130,6 +122,29 @@ def test_overload_is_turned_away(client, photo):
     assert sorted(future.result().status_code for future in sent) == [200] * 6 + [503] * 3
 
 
+def test_stalled_uploads_keep_nobody_out_and_are_no_failure_when_abandoned(client, photo):
+    left = client.metric("raydet_request_seconds_count", status="499")
+    stalled = [client.begin(photo[:100], len(photo)) for _ in range(40)]
+    assert [client.detect(photo).status_code for _ in range(3)] == [200] * 3
+    stalled[0].send(photo[100:])
+    assert stalled[0].getresponse().status == 200
+    for connection in stalled:
+        connection.close()
+    client.wait_until(lambda: client.metric("raydet_request_seconds_count", status="499") == left + 39, 20)
+    assert client.metric("raydet_request_seconds_count", status="500") == 0
+
+
+@pytest.mark.long
+def test_the_oldest_stalled_upload_gives_way_when_they_fill_their_memory(client, photo):
+    stalled = [client.begin(bytes(60 << 20), 61 << 20) for _ in range(7)]
+    assert stalled[0].getresponse().status == 503
+    assert client.detect(photo).status_code == 200
+    stalled[-1].send(bytes(1 << 20))
+    assert stalled[-1].getresponse().status == 400  # it was read to its end
+    for connection in stalled:
+        connection.close()
+
+
 def test_the_server_describes_itself(client, bundle, finished_run, photo):
     model = client("GET", "/v1/model").json()
     assert (model["classes"], model["members"]) == (list(bundle.classes), list(bundle.members))
@@ -139,9 +154,9 @@ def test_the_server_describes_itself(client, bundle, finished_run, photo):
     for page in ("/", "/docs", "/page/page.js"):
         assert "https://" not in client("GET", page).text
     assert client("GET", "/healthz").json()["status"] == client("GET", "/readyz").json()["status"] == "ok"
-    before = metric(client, "raydet_member_seconds_count", member="yolo")
+    before = client.metric("raydet_member_seconds_count", member="yolo")
     client.detect(photo)
-    assert metric(client, "raydet_member_seconds_count", member="yolo") == before + 1
+    assert client.metric("raydet_member_seconds_count", member="yolo") == before + 1
 
 
 def test_a_dead_member_gives_a_marked_answer_until_it_is_back(
@@ -153,7 +168,7 @@ def test_a_dead_member_gives_a_marked_answer_until_it_is_back(
     expected = alone.operating(alone.apply({"yolo": bundle.members["yolo"].predict(read_image(photo))}))
     assert (answer["partial"], answer["missing"], answer["thresholds"]) == (True, ["rcnn"], alone.thresholds)
     assert_same(answer["detections"], expected, bundle.classes)
-    assert metric(client, "raydet_member_failures_total", member="rcnn") == 1
+    assert client.metric("raydet_member_failures_total", member="rcnn") == 1
 
     client.replicas("yolo")[0].kill()
     outage = client.detect(photo)
@@ -192,3 +207,6 @@ def test_a_damaged_bundle_is_refused_and_a_sound_one_rolls_in(
         assert not answer["partial"]
         assert_same(answer["detections"], expected[answer["bundle"]], bundles[answer["bundle"]].classes)
     client.wait_until(lambda: not client.replicas("rcnn"), 30)
+
+    too_slow = client.detect(png_header(12_000, 12_000))  # for the new bundle's tiles; no pixels are read
+    assert (too_slow.status_code, "the deadline is 30 s" in too_slow.json()["detail"]) == (413, True)

@@ -1,7 +1,6 @@
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 from ray.serve.config import RequestRouterConfig
@@ -9,10 +8,10 @@ from ray.serve.config import RequestRouterConfig
 import raydet
 from raydet.cluster.resources import Node
 from raydet.config import ReplicaConfig, ServeConfig
+from raydet.data.pixels.tiles import Tiling
 from raydet.errors import UserError
-from raydet.serving.graph import Graph
 from raydet.serving.guards import TOKEN_VARIABLE, check_exposure
-from raydet.serving.link import Link
+from raydet.serving.pace import Pace
 from raydet.serving.placement import Seat, check_room, seats
 from raydet.serving.replica import each_on_its_own
 
@@ -60,11 +59,24 @@ def test_mistakes_are_refused_before_ray_starts(finished_run, monkeypatch):
                 pass
 
 
-@pytest.mark.parametrize(("pace", "images"), [(0, 32), (0.1, 32), (2, 11), (100, 1)])
-def test_no_more_is_let_in_than_the_slowest_member_can_answer_in_time(pace, images):
-    links = {name: Link(name, None, 30, None) for name in ("slow", "quick")}
-    links["slow"].pace = pace
-    assert Graph.capacity(SimpleNamespace(members=links, settings=ServeConfig())) == images
+def test_a_small_image_waits_for_one_tile_of_a_big_one():
+    pace, small, big = Pace(Tiling(size=100, overlap=0), replicas=1), (80, 60), (1000, 1000)
+    pace.best = pace.recent = 0.25
+    with pace.counting([big]):
+        assert (pace.at_present([small]), pace.at_present([big])) == (0.5, 50)
+    with pace.counting([small] * 4):
+        assert (pace.at_present([small]), pace.at_present([big])) == (1.25, 26)
+    assert pace.at_present([small]) == 0.25
+
+
+@pytest.mark.parametrize(
+    ("sizes", "seconds"),
+    [([(100, 100)] * 16, 0), ([(1000, 1000)], 100), ([(1000, 1000)] * 3, 150), ([(1000, 50)], 5)],
+)
+def test_only_cut_images_can_be_too_slow_and_each_stays_on_one_replica(sizes, seconds):
+    pace = Pace(Tiling(size=100, overlap=0), replicas=2)
+    pace.best = 1
+    assert pace.at_best(sizes) == seconds
 
 
 def test_serves_configs_can_be_made_in_several_threads_at_once():
