@@ -37,7 +37,7 @@ def test_a_request_caught_on_a_dying_replica_is_retried(client, photo):
         sent = [pool.submit(client.detect, photo) for _ in range(120)]
         sent[30].result()
         doomed.suspend()  # so that requests are sure to be on it
-        time.sleep(0.5)
+        time.sleep(2)
         doomed.kill()
     assert {(future.result().status_code, future.result().json()["partial"]) for future in sent} == {
         (200, False)
