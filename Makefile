@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint install pins
+.PHONY: demo test test-long test-gpu lint install pins
 
 demo: install
 	$(BIN)/raydet demo
@@ -11,6 +11,10 @@ test: install
 
 test-long: install
 	$(BIN)/pytest -m long
+
+test-gpu: install
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('error: PyTorch finds no GPU.')"
+	$(BIN)/pytest tests/ops tests/detectors tests/training -k "cuda or gpu or overfits or stream"
 
 lint: install
 	$(BIN)/ruff check .

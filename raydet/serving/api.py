@@ -16,11 +16,10 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException as StarletteException
 
-from raydet.data.pixels.images import MAX_PIXELS
+from raydet.data.pixels.images import MAX_PIXELS, stored_size
 from raydet.serving.answer import answer, checked
 from raydet.serving.guards import CLIENT_LEFT, MAX_IMAGES, Room, authorised, unavailable
 from raydet.serving.schemas import Answer, Answers, Health, Model, Options, Problem
-from raydet.serving.uploads import stored_size
 
 if TYPE_CHECKING:
     from raydet.serving.ingress import Ingress

@@ -1,16 +1,12 @@
 """Reading request bodies, so that stalled ones neither fill the memory nor keep others out."""
 
 import asyncio
-import io
-import warnings
 
 from fastapi import HTTPException, Request
-from PIL import Image
 from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-from raydet.data.pixels.images import pixel_count
 from raydet.serving.guards import CLIENT_LEFT, unavailable
 
 MAX_BODY = 64 << 20
@@ -85,10 +81,3 @@ async def _files(request: Request) -> tuple[Files, bool]:
             raise HTTPException(400, f"{fix} Options go in the URL.")
         several = len(files) > 1 or "images" in form
         return [(file.filename, await file.read()) for file in files], several
-
-
-def stored_size(content: bytes) -> tuple[int, int]:
-    """An image's width and height before any EXIF rotation, from its header alone."""
-    pixel_count(content)  # refuses what raydet does not read
-    with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content)) as image:
-        return image.size

@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import raydet
@@ -30,6 +31,7 @@ def test_deep_tiled_and_turned_images_are_served_as_predicted(start_server, subj
     Image.fromarray(plain).save(folder / "plain.png")
     Image.fromarray(np.rot90(plain)).save(folder / "turned.jpg", exif=exif)
     Image.fromarray(29315 + 23 * plain.astype(np.uint16)).save(folder / "deep.tiff")
+    tifffile.imwrite(folder / "doubles.tiff", plain / 3 + 20)  # which Pillow cannot open
     Image.fromarray(np.tile(plain, (2, 2))).save(folder / "tiled.png")
     raydet.predict(bundle, [folder], tmp_path / "boxes.csv")
     rows = list(csv.DictReader((tmp_path / "boxes.csv").read_text().splitlines()))

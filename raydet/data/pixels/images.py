@@ -60,10 +60,10 @@ def image_span(path: Path) -> Span | None:
         return None if values is None else span_of(values)
 
 
-def pixel_count(content: bytes) -> int:
-    """From the header alone."""
+def stored_size(content: bytes) -> tuple[int, int]:
+    """Width and height from the header alone, which a rotation may yet swap."""
     with _opened(content) as image:
-        return image.width * image.height
+        return image.width, image.height
 
 
 def image_size(path: Path) -> tuple[int, int]:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from raydet.data.pixels.images import image_span, pixel_count, read_image
+from raydet.data.pixels.images import image_span, read_image, stored_size
 from raydet.data.pixels.levels import choose_levels
 from raydet.errors import UserError
 
@@ -27,7 +27,7 @@ def test_contrast_is_kept_by_path_and_by_bytes(tmp_path, name, values):
     levels = choose_levels([image_span(path)])
     for source in (path, path.read_bytes()):
         assert abs(read_image(source, levels) - (CELSIUS[..., None] - 20) / 60 * 255).max() < 1
-    assert pixel_count(path.read_bytes()) == 160 * 128
+    assert sorted(stored_size(path.read_bytes())) == [128, 160]
 
 
 def test_one_temperature_is_one_level_despite_dead_pixels(tmp_path):
