@@ -16,7 +16,7 @@ from torch.testing import assert_close
 from typer.testing import CliRunner
 
 import raydet
-from raydet.boxes import Detections, from_xyxy, iou
+from raydet.boxes import Detections, from_xyxy, iou, nms
 from raydet.cli import app
 from raydet.config import load_config
 from raydet.data.io.predictions import read_predictions
@@ -47,6 +47,14 @@ def mmrotate_s_boxes(stock, pixels):
     batch = stock.data_preprocessor({"inputs": [pixels], "data_samples": [sample]})
     theirs = stock.predict(batch["inputs"], batch["data_samples"], rescale=False)[0].pred_instances
     return Detections.of(get_box_tensor(theirs.bboxes), theirs.labels, theirs.scores)
+
+
+def our_boxes(bundle, image):
+    """With those that are centred off the image, which the stock library keeps and `predict` does not."""
+    (member,) = raydet.load_bundle(bundle).members.values()
+    found = member.candidates([member.spec.resize.apply(image)[0]])[0]
+    found = found[found.scores >= member.spec.min_score]
+    return found[nms(found.boxes, found.scores, member.spec.nms_iou, found.labels)]
 
 
 def publish(checkpoint, **changes):
@@ -112,7 +120,7 @@ def test_mmrotate_s_boxes_come_again(recipe, save_mmrotate, image, tmp_path, cap
     assert raydet.import_model(checkpoint, tmp_path / "mine", config) == ("cat", "dog", "hen")
     assert "config.py: an MMRotate config is a Python program" in caplog.text
     expected = mmrotate_s_boxes(stock, torch.from_numpy(image).permute(2, 0, 1).flip(0))
-    found = raydet.load_bundle(tmp_path / "mine").predict(image, min_score=0.001)
+    found = our_boxes(tmp_path / "mine", image)
     share = 0.8 if "gliding" in recipe else 1  # rounding picks between two equal rectangles around a quad
     assert_among(expected[:20], found, share)
     assert_among(found[:20], expected, share)
@@ -186,7 +194,7 @@ def test_a_one_channel_mmrotate_model_sees_grey(save_mmrotate, whole_greys, tmp_
     (checkpoint, config, stock), (colour, grey) = save_mmrotate(grey=True), whole_greys
     raydet.import_model(checkpoint, tmp_path / "mine", config)
     expected = mmrotate_s_boxes(stock, torch.from_numpy(grey).permute(2, 0, 1))
-    assert_among(expected[:20], raydet.load_bundle(tmp_path / "mine").predict(colour, min_score=0.001))
+    assert_among(expected[:20], our_boxes(tmp_path / "mine", colour))
 
 
 def test_a_one_channel_yolo_sees_grey(save_ultralytics, whole_greys, tmp_path):

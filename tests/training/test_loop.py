@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 
 import pytest
@@ -29,6 +30,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(make_job, monkeypatch, na
     with pytest.raises(KeyboardInterrupt):
         loop.work(broken, CPU)
     assert not broken.done
+    time.sleep(1)  # TensorBoard orders its files by the second in their names
     loop.work(broken, CPU)
 
     assert taken == [0, 1, 2, 3, 2, 3, 4, 5]  # two steps an epoch; only the broken epoch is repeated
