@@ -6,6 +6,7 @@ import logging
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -23,6 +24,7 @@ UNICODE = ["utf_8", "utf_16"]
 LEGACY = ["gb2312", "cp1252"]
 MAX_TEXT_BYTES = 1 << 30
 DRAFT = ".raydet-draft-"
+TIDY_SECONDS = 10
 
 _encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
 
@@ -78,6 +80,10 @@ def atomic(path: Path) -> Iterator[Path]:
     _check_local(path)
     if path.is_dir():
         raise UserError(f"{path}: is a folder. Give the name of a file to write.")
+    if DRAFT in str(path):  # the outer draft makes it whole, and has the name that the user knows
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield path
+        return
     with needing_space(path), _draft(path) as scratch:
         scratch.touch()
         yield scratch
@@ -88,6 +94,7 @@ def atomic(path: Path) -> Iterator[Path]:
 def new_folder(folder: Path) -> Iterator[Path]:
     """Yield an empty folder that becomes `folder` if the block succeeds."""
     _check_local(folder)
+    _remove_dead_drafts(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder}: exists already. Choose a new or empty folder.")
     with _writing(folder), _draft(folder) as draft:
@@ -103,14 +110,19 @@ def _draft(path: Path) -> Iterator[Path]:
     with ExitStack() as stack:
         with _writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            _remove_dead_drafts(path.parent)
+            _tidy(path.parent, time.monotonic() // TIDY_SECONDS)
             home = stack.enter_context(tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT))
             stack.enter_context(filelock.FileLock(Path(home, "lock")))
             Path(home, "content").mkdir()
         yield Path(home, "content", path.name)
 
 
-@lru_cache  # once, not for each of a thousand pictures
+@lru_cache
+def _tidy(folder: Path, period: float) -> None:
+    """Once in each period, not for each of a thousand pictures."""
+    _remove_dead_drafts(folder)
+
+
 def _remove_dead_drafts(folder: Path) -> None:
     """Those of processes that were killed, which freed their locks."""
     for content in list(folder.glob(f"{DRAFT}*/content")):

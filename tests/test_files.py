@@ -4,7 +4,7 @@ from subprocess import PIPE, Popen
 import pytest
 
 from raydet.errors import UserError
-from raydet.files import atomic, protect, read_text, write_text
+from raydet.files import atomic, new_folder, protect, read_text, write_text
 
 
 @pytest.mark.parametrize(
@@ -58,14 +58,23 @@ with getattr(raydet.files, sys.argv[1])(pathlib.Path(sys.argv[2])):
 """
 
 
+def start(kind, path):
+    writer = Popen([sys.executable, "-c", WRITER, kind, path], stdin=PIPE, stdout=PIPE)
+    writer.stdout.readline()
+    return writer
+
+
+def test_a_folder_with_only_a_dead_draft_is_empty(tmp_path):
+    with start("atomic", tmp_path / "out" / "a") as writer:
+        writer.kill()
+    with new_folder(tmp_path / "out") as draft:
+        write_text(draft / "below" / "b", "")
+    assert [path.name for path in tmp_path.rglob("*")] == ["out", "below", "b"]
+
+
 @pytest.mark.parametrize("kind", ["atomic", "new_folder"])
 def test_a_killed_writer_s_draft_goes_with_the_next_write_and_a_live_one_s_stays(kind, tmp_path):
-    def start(name):
-        writer = Popen([sys.executable, "-c", WRITER, kind, tmp_path / name], stdin=PIPE, stdout=PIPE)
-        writer.stdout.readline()
-        return writer
-
-    with start("killed") as killed, start("live") as live:
+    with start(kind, tmp_path / "killed") as killed, start(kind, tmp_path / "live") as live:
         killed.kill()
         killed.wait()
         assert len(list(tmp_path.iterdir())) == 2

@@ -145,7 +145,8 @@ def _in_sample(fitter: Fitter, recipe: Recipe, config: EnsembleConfig) -> Fusion
 def _finish(fitter: Fitter, fusion: Fusion, merged: Stack, config: EnsembleConfig) -> Fusion:
     """Calibrate the scores of `merged`, and choose the thresholds on the result."""
     kind = config.fused_calibrator or ("none" if is_fixed(config) else "auto")
-    fusion = fusion.model_copy(update={"fused": _fused_calibration(fitter, merged, kind)})
+    alone = fusion.recipe.method == "alone"
+    fusion = fusion.model_copy(update={"fused": _fused_calibration(fitter, merged, kind, alone)})
     matches = fitter.match(fusion.recalibrate(merged))
     if config.false_alarms is None:
         thresholds = lasting_thresholds(matches, fitter.counts, fusion.classes)
@@ -161,8 +162,11 @@ def _finish(fitter: Fitter, fusion: Fusion, merged: Stack, config: EnsembleConfi
     return fusion.model_copy(update={"thresholds": thresholds})
 
 
-def _fused_calibration(fitter: Fitter, merged: Stack, kind: str) -> Calibration:
-    """With `auto`, the kind whose squared error on the folds that it did not see is least."""
+def _fused_calibration(fitter: Fitter, merged: Stack, kind: str, alone: bool) -> Calibration:
+    """With `auto`, the kind whose squared error on the folds that it did not see is least.
+
+    A member `alone` keeps one scale for all classes, so a pooled threshold keeps the same boxes as before.
+    """
     targets, classes = fitter.match(merged).row_targets(), fitter.dataset.classes
     folds = fitter.blocks.folds[merged.images]
 
@@ -178,4 +182,5 @@ def _fused_calibration(fitter: Fitter, merged: Stack, kind: str) -> Calibration:
             for fold in fitter.folds
         )
 
-    return fit(min(FUSED_CALIBRATORS, key=error) if kind == "auto" else (kind, False))
+    choices = [(name, per_class) for name, per_class in FUSED_CALIBRATORS if not (alone and per_class)]
+    return fit(min(choices, key=error) if kind == "auto" else (kind, False))

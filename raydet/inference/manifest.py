@@ -58,7 +58,7 @@ class Manifest(Section):
     format_version: Literal[1] = 1
     members: dict[MemberName, StoredMember]
     fusion: Fusion  # holds the classes and the operating thresholds
-    # For when members are down: each one left out, and each alone; best first.
+    # For when members are down: fusions of subsets, best first.
     fallbacks: list[Fusion] = Field(default_factory=list)
     serve: ServeConfig = ServeConfig()
     libraries: dict[str, str]

@@ -42,7 +42,8 @@ def make_plan(config: Config, data: Location | Inputs, out: Path | Store) -> Pla
     starts = {name: find_start(config, name, inputs.labels, store.path) for name in config.members}
     resolved = {name: resolve(config, name, start, inputs.labels) for name, start in starts.items()}
     contents, dataset = inputs.contents, inputs.dataset
-    levels = _levels(config.data, inputs, starts)
+    own_network = {name: start for name, start in starts.items() if config.members[name].model.name is None}
+    levels = _levels(config.data, inputs, own_network)
     scored: tuple[str, ...] = tuple(split for split in ("val", "test") if split in contents)
 
     members, jobs = {}, {}

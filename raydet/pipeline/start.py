@@ -51,6 +51,8 @@ def find_start(config: Config, name: str, dataset: Dataset, out: Path) -> Start:
     if unseen:
         fate = "it will find none" if member.frozen else "it learns those anew"
         log.warning("%s: %s has no class called %s, so %s.", name, path, listing(unseen), fate)
+    if member.frozen and config.data.tile and not (trained.imported or member.model.tile):
+        log.info("%s: it is tiled as in its training. To change that, set members.%s.model.tile.", name, name)
     return Inheritance(trained.spec, trained.weights, labels, member.frozen, trained.imported)
 
 

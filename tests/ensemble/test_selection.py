@@ -236,3 +236,20 @@ def test_fallbacks(fusion):
         assert fused.f1 > max(scores(TEST_FOUND[name]).f1 for name in one.members) - 0.04
         rest = fit_fallbacks(VAL, FOUND, one, EnsembleConfig())
         assert len(rest) == {1: 0, 2: 2}[len(one.members)]
+
+
+def test_a_member_alone_keeps_its_own_f1_beside_a_rare_class():
+    """The classes' scores mean unlike things, so a calibrator for each would move the pooled threshold."""
+    dataset, found = generated(4, images=30)
+    samples = [
+        replace(one, objects=one.objects[(one.objects.labels == 0) | (index < 2)])
+        for index, one in enumerate(dataset.samples)
+    ]
+    dataset = replace(dataset, samples=tuple(samples))
+    fusion = fit_fusion(dataset, {"good": found["good"]}, EnsembleConfig(iou=1))
+    own = evaluate(dataset.truth, found["good"], "ab", own_thresholds(dataset.truth, found["good"], "ab"))
+    assert fusion.recipe.method == "alone"
+    assert (
+        evaluate(dataset.truth, fusion.apply_all({"good": found["good"]}), "ab", fusion.thresholds).f1
+        == own.f1
+    )

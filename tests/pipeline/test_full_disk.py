@@ -26,7 +26,7 @@ def on_a_small_disk(tmp_path):
         assert "status" not in before, done.stderr
         assert "no space is left" in done.stderr
         assert "Traceback" not in done.stderr
-        assert ".raydet-" not in after
+        assert ".raydet-" not in after + done.stderr
         return after
 
     return run

@@ -61,7 +61,12 @@ def test_it_brings_its_tiles_and_its_scale(plan, member, tile, own, imported, ex
 
 @pytest.mark.parametrize(
     ("frozen", "own", "expected"),
-    [(True, (1500, 4000), (1500, 4000)), (False, (0, 4000), (0, 4000)), (False, (1500, 4000), (1000, 2000))],
+    [
+        (True, (1500, 4000), (1500, 4000)),
+        (False, (0, 4000), (0, 4000)),
+        (False, (1500, 4000), (1000, 2000)),
+        (False, (0, 60000), (1000, 2000)),
+    ],
 )
 def test_it_brings_its_levels_unless_it_can_learn_ones_that_fit(
     plan, frozen, own, expected, few_scenes, tmp_path

@@ -33,18 +33,20 @@ def choose_levels(spans: Sequence[Span | None]) -> Levels:
     if not all(spans):
         return "image"
     lows, highs = np.array(spans).T
-    low, high = float(lows.min()), float(highs.max())
+    window = float(lows.min()), float(highs.max())
     # An uncalibrated sensor drifts by more than a scene spans, and one window would flatten every scene.
-    return (low, high) if 255 * np.median(highs - lows) > LEAST_LEVELS * (high - low) else "image"
+    return window if holds(window, spans) else "image"
 
 
 def holds(levels: Levels, spans: Sequence[Span | None]) -> bool:
-    """Whether these are deep images that `levels` shows without losing any of their range."""
+    """Whether these are deep images that `levels` neither clips nor flattens."""
     if levels == "image":
         return any(spans)
-    return levels is not None and all(
-        span and levels[0] <= span[0] and span[1] <= levels[1] for span in spans
-    )
+    if levels is None or not all(spans):
+        return False
+    (low, high), (lows, highs) = levels, np.array(spans).T
+    inside = low <= lows.min() and highs.max() <= high
+    return bool(inside and 255 * np.median(highs - lows) > LEAST_LEVELS * (high - low))
 
 
 def misfit(span: Span | None, levels: Levels) -> str | None:
