@@ -1,7 +1,8 @@
 """The stages of `raydet tune`."""
 
+import logging
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,13 @@ from sqlalchemy import URL
 
 from raydet.cluster.resources import allocate, local_node
 from raydet.cluster.start import connected, is_embedded
-from raydet.cluster.tune import Common, Task, run_trials, trial_share
+from raydet.cluster.tune import Common, Task, pauses, run_trials, trial_share
 from raydet.cluster.visibility import check_lasting, check_visible
 from raydet.config import Config, Settings, as_config
 from raydet.errors import UserError
 from raydet.files import write_text
 from raydet.pipeline import folder
+from raydet.pipeline.plan import REVISION
 from raydet.pipeline.sweep import Sweep
 from raydet.safe_yaml import as_yaml
 from raydet.storage import Location, Store
@@ -23,6 +25,8 @@ from raydet.training.prepare import prepare
 from raydet.tuning import results
 from raydet.tuning.ledger import Ledger
 from raydet.tuning.space import Grid
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,9 +58,9 @@ def _open_ledger(sweep: Sweep, record: dict[str, Any] | None) -> Ledger:
         # Until its weights are fetched and its database is open, the folder stays free for other settings.
         folder.write_record(store, "tune", "")
         prepare(sweep.job)
-        name = f"{sweep.member}-{uuid.uuid4().hex[:6]}"  # sweeps may share a database
+        name, revision = _new_name(sweep), REVISION
     elif (record["fingerprint"], record["own_file"]) == (sweep.fingerprint, own_file):
-        name = record["study"]
+        name, revision = record["study"], record.get("revision", 1)
     else:
         raise UserError(
             f"{store}: holds a sweep with other settings or data. Only tune.trials, tune.seeds, "
@@ -64,9 +68,31 @@ def _open_ledger(sweep: Sweep, record: dict[str, Any] | None) -> Ledger:
         )
     url = sweep.tune.storage or URL.create("sqlite", database=str(store.path / "study.db")).render_as_string()
     ledger = Ledger(url, name, sweep.space, partial(_record, sweep))
-    folder.write_record(store, "tune", sweep.fingerprint, study=name, own_file=own_file)
+    if revision != REVISION and sweep.tune.partners:  # the score is the fusion's, so it has changed
+        log.info("The earlier trials are scored again, as this raydet fuses differently.")
+        ledger.rescore(name := _new_name(sweep), partial(_saved_score, sweep))
+    folder.write_record(store, "tune", sweep.fingerprint, study=name, own_file=own_file, revision=REVISION)
     write_text(store.path / "config.yaml", as_yaml(sweep.config.model_dump(mode="json", exclude_unset=True)))
     return ledger
+
+
+def _new_name(sweep: Sweep) -> str:
+    return f"{sweep.member}-{uuid.uuid4().hex[:6]}"  # sweeps may share a database
+
+
+def _saved_score(sweep: Sweep, trial: FrozenTrial, percent: int) -> float:
+    """From the boxes that a trial saved at that share of its training."""
+    plan = sweep.plan(trial.user_attrs["settings"])
+    job = replace(sweep.job_of(plan), folder=sweep.store.path / trial.user_attrs["folder"])
+    sweep.store.pull(job.folder)
+    epoch = pauses(job.train, sweep.tune.grace_percent).get(percent)
+    files = job.folder.glob(replace(job, pause=epoch).pause_file.name if epoch else f"val-{'?' * 12}.csv")
+    if not (file := min(files, default=None)):
+        raise UserError(
+            f"{sweep.store.locate(job.folder)}: trial {trial.number}'s val predictions are gone, so it "
+            "cannot be scored as new trials are. Put them back, or choose a new folder."
+        )
+    return sweep.objective(file, plan.config.ensemble)
 
 
 def _run(sweep: Sweep, ledger: Ledger, address: str | None) -> None:

@@ -33,6 +33,17 @@ class Ledger:
         self.space, self.on_end = space, on_end
         self.unfinished = self.study.get_trials(states=[TrialState.RUNNING])
 
+    def rescore(self, name: str, score: Callable[[FrozenTrial, int], float]) -> None:
+        """Go on in a copy of the study, with `score` of each trial and percent: results cannot change."""
+        trials = self.study.get_trials()
+        for trial in trials:
+            trial.intermediate_values = {step: score(trial, step) for step in trial.intermediate_values}
+            if trial.value is not None and trial.last_step:
+                trial.value = trial.intermediate_values[trial.last_step]
+        self.study = optuna.create_study(storage=self.storage, study_name=name, direction="maximize")
+        self.study.add_trials(trials)
+        self.unfinished = self.study.get_trials(states=[TrialState.RUNNING])
+
     def ended(self) -> list[FrozenTrial]:
         return [trial for trial in self.study.get_trials() if trial.state.is_finished()]
 

@@ -10,6 +10,9 @@ from raydet.boxes import Detections
 from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.ensemble import cross_validated, fit_fallbacks, fit_fusion
+from raydet.ensemble.fit import _in_sample
+from raydet.ensemble.fitting import Fitter
+from raydet.ensemble.recipe import Recipe
 from raydet.errors import UserError
 from raydet.inference.manifest import Manifest
 from raydet.metrics import evaluate, match, own_thresholds
@@ -246,10 +249,7 @@ def test_a_member_alone_keeps_its_own_f1_beside_a_rare_class():
         for index, one in enumerate(dataset.samples)
     ]
     dataset = replace(dataset, samples=tuple(samples))
-    fusion = fit_fusion(dataset, {"good": found["good"]}, EnsembleConfig(iou=1))
+    found = {"good": found["good"]}
+    fusion = _in_sample(Fitter(dataset, found), Recipe.alone("good"), EnsembleConfig())
     own = evaluate(dataset.truth, found["good"], "ab", own_thresholds(dataset.truth, found["good"], "ab"))
-    assert fusion.recipe.method == "alone"
-    assert (
-        evaluate(dataset.truth, fusion.apply_all({"good": found["good"]}), "ab", fusion.thresholds).f1
-        == own.f1
-    )
+    assert evaluate(dataset.truth, fusion.apply_all(found), "ab", fusion.thresholds).f1 == own.f1

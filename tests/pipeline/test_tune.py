@@ -178,6 +178,34 @@ def test_the_table_holds_each_trial_as_soon_as_it_ends(recipe, few_scenes, tmp_p
     assert [(row["trial"], row["score"]) for row in table(tmp_path / "trials.csv")] == [("0", "0.25")]
 
 
+def test_trials_from_an_earlier_fusion_are_scored_again(recipe, few_scenes, tmp_path, monkeypatch):
+    def as_release_1_did(sweep, ledger, address):
+        """Each trial finds every object, and was given a score that today's fusion would not give."""
+        val = sweep.objective.val
+        for name in ("val-0123456789ab.csv", "val-after-3.csv"):
+            trial = ledger.begin()
+            ledger.note(trial, "folder", folder := f"members/yolo/{trial.number}")
+            found = [(sample.name, sample.objects) for sample in val.samples]
+            write_predictions(sweep.store.path / folder / name, val.classes, found)
+            if "after" in name:
+                ledger.passed(trial, 25, 0.01)
+                ledger.prune(trial)
+            else:
+                ledger.complete(trial, 0.02)
+
+    monkeypatch.setattr("raydet.pipeline.tune._run", as_release_1_did)
+    config = sweep_beside(recipe, few_scenes, tmp_path, ["val"], f"{LR}=[0.003, 0.001]").config
+    out = tmp_path / "out"
+    assert [trial.score for trial in raydet.tune(config, few_scenes, out).trials] == [0.02, 0.01]
+    record = json.loads((out / "tune.json").read_text())
+    del record["revision"]
+    (out / "tune.json").write_text(json.dumps(record))
+    tuned = raydet.tune(config, few_scenes, out)
+    assert [(trial.state, trial.score) for trial in tuned.trials] == [("complete", 1), ("pruned", 1)]
+    assert raydet.tune(config, few_scenes, out) == tuned
+    assert len(optuna.get_all_study_names(f"sqlite:///{out}/study.db")) == 2
+
+
 @pytest.mark.long
 def test_a_killed_sweep_continues_and_opens_in_the_dashboard(recipe, scenes, tmp_path, wait_until, free_port):
     command = [sys.executable, "-m", "raydet", "tune", recipe, "--data", scenes, "--out", tmp_path, *SHORT]
