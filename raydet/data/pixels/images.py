@@ -19,7 +19,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
 
 from raydet.data.names import IMAGE_FORMATS
 from raydet.data.pixels.levels import Levels, Span, misfit, span_of, to_bytes
-from raydet.data.pixels.tiff import Tiff
+from raydet.data.pixels.tiff import NODATA_TAG, Tiff, no_data
 from raydet.errors import UserError
 
 Pixels = NDArray[np.uint8]  # (height, width, 3)
@@ -27,6 +27,7 @@ Pixels = NDArray[np.uint8]  # (height, width, 3)
 MAX_PIXELS = 150_000_000
 DECODERS = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "AVIF", "HEIF"]
 DAMAGE = (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError, struct.error, cv2.error)
+JPEG_SCAN = b"\xff\xda"
 JPEG_END = b"\xff\xd9"
 # More than a block's worth of data, before each of the restart markers that a decoder may be waiting for.
 JPEG_FILLER = (
@@ -50,7 +51,10 @@ def read_image(source: Path | bytes, levels: Levels = "image") -> Pixels:
         if values is not None and span:
             scaled = to_bytes(values, levels if isinstance(levels, tuple) else span)
             return scaled.repeat(3 // scaled.shape[2], axis=2)
-        return _on_black(_decoded(image, source))
+        decoded = _decoded(image, source)
+        if isinstance(image, Tiff | TiffImagePlugin.TiffImageFile):
+            return _tiff_on_black(decoded, _stored_no_data(image), source)
+        return _on_black(decoded, source)
 
 
 def image_span(path: Path) -> Span | None:
@@ -110,7 +114,15 @@ def _open(file: io.BufferedReader | io.BytesIO, name: str) -> ImageFile.ImageFil
             )
         return tiff
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        return Image.open(file, formats=DECODERS)
+        try:
+            return Image.open(file, formats=DECODERS)
+        except Image.UnidentifiedImageError:
+            if not is_tiff:
+                raise
+            raise UserError(
+                f"{name}: a TIFF with {tiff.storage}, which raydet cannot decode. Save it as grey or RGB, "
+                "with LZW compression or none."
+            ) from None
 
 
 def _name(source: Path | bytes) -> str:
@@ -140,6 +152,7 @@ def _deep_values(image: ImageFile.ImageFile | Tiff, source: Path | bytes) -> NDA
     else:
         return None
     if values.shape[2] in (2, 4):  # a measurement that shows at all is kept as it is
+        _check_shows(values[..., -1] > 0, source)
         values = np.where(values[..., -1:] > 0, values[..., :-1], np.float32("nan"))
     return _as_displayed(values, _orientation(image))
 
@@ -151,7 +164,7 @@ def _decoded(image: ImageFile.ImageFile | Tiff, source: Path | bytes) -> Image.I
     try:
         image.load()
     except OSError:
-        if image.format != "JPEG":
+        if image.format != "JPEG" or not _has_one_scan(image, _content(source)):
             raise
         # Some cameras leave out only the end marker. Then no pixel depends on what comes after the file.
         image, filled = (
@@ -164,10 +177,44 @@ def _decoded(image: ImageFile.ImageFile | Tiff, source: Path | bytes) -> Image.I
     return image
 
 
-def _on_black(image: Image.Image) -> Pixels:
+def _has_one_scan(image: ImageFile.ImageFile, content: bytes) -> bool:
+    """A JPEG of several scans that is cut between two of them would pass for whole."""
+    bands_in_scan = content.rpartition(JPEG_SCAN)[2][2:3]
+    return not image.info.get("progressive") and bands_in_scan == bytes([len(image.getbands())])
+
+
+def _check_shows(alpha: NDArray[Any], source: Path | bytes) -> None:
+    if not alpha.any():
+        raise UserError(f"{_name(source)}: every pixel is transparent. Save it without its alpha channel.")
+
+
+def _stored_no_data(image: TiffImagePlugin.TiffImageFile | Tiff) -> float:
+    """As it is after decoding: Pillow inverts a file in which 0 is white."""
+    if isinstance(image, Tiff):
+        return image.nodata
+    value = no_data(image.tag_v2.get(NODATA_TAG))
+    return 255 - value if image.tag_v2.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0 else value
+
+
+def _tiff_on_black(image: Image.Image, nodata: float, source: Path | bytes) -> Pixels:
+    """Only alpha 0 hides a pixel, as a fourth band such as near infrared is often tagged as alpha."""
+    pixels = np.array(image.convert("RGB"))
+    if 0 <= nodata <= 255:
+        pixels[
+            (np.atleast_3d(np.asarray(image))[..., : 3 if image.mode != "LA" else 1] == nodata).all(axis=2)
+        ] = 0
+    if image.has_transparency_data:
+        alpha = np.asarray(image.convert("RGBA").getchannel("A"))
+        _check_shows(alpha, source)
+        pixels[alpha == 0] = 0
+    return pixels
+
+
+def _on_black(image: Image.Image, source: Path | bytes) -> Pixels:
     if not image.has_transparency_data:
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     layer, black = image.convert("RGBA"), Image.new("RGB", image.size)
+    _check_shows(np.asarray(layer.getchannel("A")), source)
     black.paste(layer, mask=layer)
     return np.asarray(black)
 

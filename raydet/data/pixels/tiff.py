@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+NODATA_TAG = 42113
 MAX_BANDS = 8  # all are decoded, though at most four are used
 HUGE = 1e38  # the ends of float32's range mean "no data", whether or not a tag says so
 
@@ -28,6 +29,13 @@ def _as_value_error() -> Iterator[None]:
         raise ValueError(error) from None
 
 
+def no_data(tag: object) -> float:
+    """The value in GDAL's tag. NaN, which no pixel equals, if it holds no number."""
+    with suppress(ValueError):
+        return float(str(tag).replace(",", "."))
+    return math.nan
+
+
 class Tiff:
     """A file's first page. Only `read` decodes it. A damaged file raises `ValueError`."""
 
@@ -38,6 +46,7 @@ class Tiff:
                 int, (page.imagewidth, page.imagelength, page.samplesperpixel)
             )
             self.orientation = int(page.tags.valueof("Orientation", 1))
+            self.nodata = no_data(page.tags.valueof(NODATA_TAG))
             self.deep = int(np.max(page.bitspersample)) > 8
             # A tile may be larger than its image.
             tile = math.prod(map(int, (page.tilewidth, page.tilelength, page.tiledepth)))
@@ -55,6 +64,12 @@ class Tiff:
         """Whether it is clear which bands to show."""
         return self._count <= MAX_BANDS and (self.bands in (1, 3) or not self._is_grey)
 
+    @property
+    def storage(self) -> str:
+        """Its colours and compression, for a message."""
+        kinds = self._page.photometric, self._page.compression
+        return "{} colours and {} compression".format(*(getattr(kind, "name", kind) for kind in kinds))
+
     def read(self) -> NDArray[Any]:
         """(height, width, 1 or 3 colours and any alpha) as stored: uint8, or float32 with NaN for no data."""
         with _as_value_error():
@@ -67,8 +82,11 @@ class Tiff:
                 raise ValueError("it holds no real numbers")
             if not self.deep:
                 return stored.astype(np.uint8)
-            nodata = float(self._page.tags.valueof("GDAL_NODATA", "nan").replace(",", "."))
         with np.errstate(over="ignore"):
             values = stored.astype(np.float32)
-            values[(stored == nodata) | (np.abs(values) > HUGE)] = np.nan
+            missing = stored[..., : min(self.bands, 3)] == self.nodata
+            if stored.dtype.kind == "u":  # in one band alone, 0 or the top value is just a colour
+                missing &= missing.all(axis=2, keepdims=True)
+            values[..., : missing.shape[2]][missing] = np.nan
+            values[np.abs(values) > HUGE] = np.nan
         return values

@@ -80,7 +80,7 @@ def test_a_damaged_header_is_read_or_refused(kind):
     assert refused
 
 
-@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 2}])
+@pytest.mark.parametrize("options", [{}, {"restart_marker_blocks": 2}])
 def test_a_jpeg_may_lack_its_end_marker_but_no_pixel(options):
     file = io.BytesIO()
     noise = np.random.default_rng(0).integers(256, size=(24, 40, 3), dtype=np.uint8)
@@ -148,3 +148,21 @@ def test_transparent_pixels_are_not_seen(kind):
     assert (first == second).all()
     assert not first[:, :8].any()
     assert np.corrcoef(first[:, 8:, 1].ravel(), RAMP[:, 8:].ravel())[0, 1] > 0.999
+
+
+def test_a_progressive_jpeg_that_is_cut_anywhere_is_refused():
+    file = io.BytesIO()
+    Image.fromarray(RAMP).convert("RGB").save(file, "JPEG", progressive=True)
+    whole = file.getvalue()
+    for end in range(whole.index(b"\xff\xda"), len(whole) - 2):
+        with pytest.raises(UserError, match="the image: "):
+            read_image(whole[:end])
+
+
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_a_wholly_transparent_image_is_refused(encode, dtype):
+    values = np.dstack([RAMP, RAMP, RAMP, 0 * RAMP]).astype(dtype)
+    options = {"photometric": "rgb", "extrasample": 2} if encode is imagecodecs.tiff_encode else {}
+    with pytest.raises(UserError, match="every pixel is transparent"):
+        read_image(bytes(encode(values, **options)))

@@ -1,5 +1,6 @@
 import io
 
+import cv2
 import numpy as np
 import pytest
 import tifffile
@@ -81,3 +82,32 @@ def test_a_damaged_deep_file_is_read_or_refused():
             except UserError:
                 refused += 1
     assert refused
+
+
+def test_a_fourth_band_that_is_tagged_as_alpha_dims_nothing():
+    infrared = np.full((24, 40), 9, np.uint8)
+    infrared[:4] = 0
+    pixels = read_image(tiff(np.dstack([COLOURS, infrared]), photometric="rgb", extrasamples=[2]))
+    assert (pixels[4:] == COLOURS[4:]).all()
+    assert not pixels[:4].any()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize("photometric", ["rgb", "minisblack"])
+def test_a_colour_has_no_data_only_if_all_its_bands_have_none(dtype, photometric):
+    values = np.array([[[255, 255, 255], [255, 10, 0], [0, 0, 9]]], dtype)
+    options = {"photometric": photometric, "planarconfig": "contig", "extratags": [(42113, "s", 0, "255")]}
+    assert read_image(tiff(values, **options)).tolist() == [[[0, 0, 0], [255, 10, 0], [0, 0, 9]]]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize(("tag", "shown"), [("200", 0), ("", 200), ("None", 200)])
+def test_no_data_in_grey_is_black_if_the_tag_is_a_number(dtype, tag, shown):
+    content = tiff(np.array([[0, 200, 255]], dtype), extratags=[(42113, "s", 0, tag)])
+    assert read_image(content)[0, :, 0].tolist() == [0, shown, 255]
+
+
+def test_a_tiff_that_cannot_be_decoded_says_how_it_is_stored():
+    options = [cv2.IMWRITE_TIFF_COMPRESSION, cv2.IMWRITE_TIFF_COMPRESSION_SGILOG]
+    with pytest.raises(UserError, match="a TIFF with LOGLUV colours and SGILOG compression"):
+        read_image(cv2.imencode(".tif", COLOURS.astype("float32"), options)[1].tobytes())
