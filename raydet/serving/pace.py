@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from raydet.data.pixels.resize import MIN_SIDE, Resize
 from raydet.data.pixels.tiles import Tiling, windows
 
 Size = tuple[int, int]  # width, height
@@ -22,7 +23,8 @@ class Pace:
         if self.tiling is None or len(grid) == 1:
             return 1
         share = float(grid[0, 2:].prod()) / self.tiling.size**2  # a strip's tiles are thin
-        return max(len(grid) * share, 1)
+        least = min(MIN_SIDE / min(self.tiling.size, Resize().max_side), 1)  # but padded, once shrunk
+        return max(len(grid) * max(share, least), 1)
 
     def at_best(self, sizes: Sequence[Size]) -> float:
         """Seconds for the images that need cutting, if the member had nothing else to do."""

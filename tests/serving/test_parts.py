@@ -71,12 +71,17 @@ def test_a_small_image_waits_for_one_tile_of_a_big_one():
 
 @pytest.mark.parametrize(
     ("sizes", "seconds"),
-    [([(100, 100)] * 16, 0), ([(1000, 1000)], 100), ([(1000, 1000)] * 3, 150), ([(1000, 50)], 5)],
+    [([(100, 100)] * 16, 0), ([(1000, 1000)], 100), ([(1000, 1000)] * 3, 150), ([(1000, 50)], 9.6)],
 )
 def test_only_cut_images_can_be_too_slow_and_each_stays_on_one_replica(sizes, seconds):
     pace = Pace(Tiling(size=100, overlap=0), replicas=2)
     pace.best = 1
     assert pace.at_best(sizes) == seconds
+
+
+@pytest.mark.parametrize(("tile", "work"), [(64, 100), (384, 25), (4096, 9.375)])
+def test_a_thin_tile_costs_what_it_is_padded_to(tile, work):
+    assert Pace(Tiling(size=tile, overlap=0), replicas=1).work((100 * tile, 1)) == work
 
 
 def test_serves_configs_can_be_made_in_several_threads_at_once():
