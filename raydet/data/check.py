@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from pydantic import BaseModel
 
-from raydet.boxes import Detections, from_xyxy, intersection, nms
+from raydet.boxes import Detections, as_written, from_xyxy, intersection, nms
 from raydet.data.classes import lookalikes
 from raydet.data.dataset import UNSPLIT, Dataset, Sample
 from raydet.data.faults import listing
@@ -142,7 +142,7 @@ def _summary(
     objects, summaries = Detections.concatenate(sample.objects for sample in samples), {}
     for label in np.unique(objects.labels):
         own = objects[objects.labels == label]
-        values = own.boxes[:, 2:] * [1, 1, 180 / np.pi]
+        values = np.column_stack([own.boxes[:, 2:4], np.degrees(as_written(own.boxes)[:, 4])])
         long, short, angle = np.percentile(values, [5, 50, 95], axis=0, method="nearest").round(1).T.tolist()
         summaries[classes[label]] = ClassSummary(
             boxes=len(own), difficult=own.difficult.sum(), long_side=long, short_side=short, angle_deg=angle

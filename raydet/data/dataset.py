@@ -54,3 +54,4 @@ class Predictions:
     source: Path
     classes: tuple[str, ...]
     images: dict[str, Detections]
+    names_empty: bool = False  # whether the format also names the images in which nothing was found

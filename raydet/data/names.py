@@ -14,6 +14,8 @@ def _suffixes(names: str) -> frozenset[str]:
 
 IMAGE_FORMATS = "JPEG, PNG, BMP, WebP, TIFF, HEIC or AVIF"
 IMAGE_SUFFIXES = _suffixes("avif bmp dib heic heif hif jfif jpe jpeg jpg mpo png tif tiff webp")
+# Those of phones and browsers, which few labelling tools open: such a file often lies beside a JPEG of it.
+ORIGINAL_SUFFIXES = IMAGE_SUFFIXES - _suffixes("bmp jpeg jpg png tif tiff webp")
 VIDEO_SUFFIXES = _suffixes(
     "264 265 3g2 3gp asf avi dav flv h264 h265 hevc m2ts m4v mjpeg mjpg mkv mov mp4 mpeg mpg mts mxf ogv ts "
     "vob webm wmv"
@@ -57,6 +59,15 @@ def stem(name: str) -> str:
 
 def _suffix(name: str) -> str:
     return name.removeprefix(stem(name)).lower()
+
+
+def is_original(name: str) -> bool:
+    return _suffix(name) in ORIGINAL_SUFFIXES
+
+
+def likeliest(files: list[str], name: str) -> list[str]:
+    """Of an original and its JPEG, `name` means the JPEG, unless it has an original's suffix."""
+    return [file for file in files if is_original(file) == is_original(name)] or files
 
 
 def frame_name(index: int) -> str:
@@ -107,3 +118,10 @@ class ImageIndex:
                 f"{name!r} could be any of {listing(matches, 5)}. Write the folder and the suffix."
             )
         return matches[0] if matches else None
+
+
+class FileIndex(ImageIndex):
+    """Of the files in a folder, among which one photo may be both an original and a JPEG."""
+
+    def matches(self, name: str) -> list[str]:
+        return likeliest(super().matches(name), name)

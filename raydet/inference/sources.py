@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os.path import commonpath, normpath
 from pathlib import Path, PurePosixPath
 
@@ -16,6 +16,7 @@ from raydet.storage import SCHEME, Location, below, download, is_remote, list_re
 log = logging.getLogger(__name__)
 
 SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+ARCHIVE_SUFFIXES = {".7z", ".gz", ".rar", ".tar", ".tgz", ".zip"}
 TEXT_SUFFIXES = {".csv", ".html", ".json", ".md", ".srt", ".tsv", ".txt", ".xml", ".yaml", ".yml"}
 
 
@@ -42,10 +43,12 @@ def _names(source: Location) -> list[str]:
         names = list(list_remote(str(source)))
         exists = bool(names)
     else:
-        names = list(walk(Path(source), Path(source))) if Path(source).is_dir() else [""]
+        names = list(walk(Path(source), Path(source), for_labels=False)) if Path(source).is_dir() else [""]
         exists = Path(source).exists()
     if not exists:
         raise UserError(f"{source}: no such file or folder. Check the path.")
+    if names == [""] and _as_path(source).suffix.lower() in ARCHIVE_SUFFIXES:
+        raise UserError(f"{source}: is an archive. Unpack it, and give the folder.")
     paths = {name: PurePosixPath(name) for name in names if not name.endswith((DRAWN, HEAT))}
     # What cannot be decoded is tried all the same, and so reported, unless it is the raw twin of a JPEG.
     decoded = {path.parent / path.stem for path in paths.values() if path.suffix.lower() in SUFFIXES}
@@ -54,7 +57,7 @@ def _names(source: Location) -> list[str]:
         suffix = path.suffix.lower()
         if (
             not name
-            or suffix in SUFFIXES
+            or (suffix in SUFFIXES and not _is_typescript(source, path))
             or (suffix in UNDECODED_SUFFIXES and path.parent / path.stem not in decoded)
         ):
             wanted.append(name)
@@ -69,6 +72,14 @@ def _names(source: Location) -> list[str]:
     if not wanted:
         raise UserError(f"{source}: holds no {IMAGE_FORMATS} image, and no video. Check the path.")
     return wanted
+
+
+def _is_typescript(folder: Location, name: PurePosixPath) -> bool:
+    """It shares its suffixes with MPEG's transport streams, whose first packets hold zero bytes."""
+    if name.suffix.lower() in (".ts", ".mts") and not is_remote(folder):
+        with suppress(OSError), Path(folder, name).open("rb") as file:  # reading it will report the error
+            return b"\0" not in file.read(4096)
+    return False
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from raydet.errors import UserError
 from raydet.inference.bundle import Bundle
 from raydet.inference.manifest import MemberSpec
 from raydet.inference.predict import BATCH, Options, results
+from raydet.inference.sources import by_name
 from raydet.pipeline import predict as module
 
 FUSION = {
@@ -115,3 +116,19 @@ def test_no_picture_is_passed_over_in_silence(predict, tmp_path, caplog):
         predict()
     assert all(name in (tmp_path / "out.csv").read_text("utf-8") for name in list(kinds)[:3])
     assert "raydet reads: 'a.dng', 'e'." in caplog.text
+
+
+def test_every_folder_is_read_and_typescript_is_no_video(tmp_path, caplog):
+    read = ["FullDataSet/a.jpg", "Test/c.jpg", "Train/b.jpg", "clip.ts", "flight/d.jpg", "lost+found/e.jpg"]
+    for name in [*read, "flight/run.json"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(b"G@\0\x10")
+    (tmp_path / "app.ts").write_text("let a = 1")
+    assert list(by_name([tmp_path])) == read
+    assert "'app.ts'" in caplog.text
+
+
+def test_an_archive_must_be_unpacked(tmp_path):
+    (tmp_path / "photos.zip").touch()
+    with pytest.raises(UserError, match=r"photos\.zip: is an archive\. Unpack it"):
+        by_name([tmp_path / "photos.zip"])

@@ -67,7 +67,7 @@ def _cached(archive: ZipFile, path: Path) -> Path:
     """One copy is kept for each archive's path, and replaced when its content changes."""
     home = cache_folder().with_name("raydet-zip") / _digest(path.resolve())
     content = _digest([(entry.filename, entry.file_size, entry.CRC) for entry in archive.infolist()])
-    folder = home / content / path.stem
+    folder = home / content / "unpacked"  # not the zip's own name, which may be a role such as labels
     home.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(home.with_suffix(".lock")):
         if not folder.exists():

@@ -12,7 +12,6 @@ from raydet.data.io.formats import coco, csv, dota, label_studio, yolo
 from raydet.data.io.labels import read_dataset
 from raydet.data.io.legend import Legend
 from raydet.data.io.paired import MOST, Paired
-from raydet.data.io.recognise import SUFFIXES
 from raydet.data.pixels.images import image_size
 from raydet.errors import UserError
 from raydet.files import encoded_as, new_folder, protect
@@ -50,7 +49,7 @@ def convert_files(
         samples = tuple(sample for sample in paired.dataset.samples if sample.split in splits)
         dataset = replace(paired.dataset, samples=samples)
         kept = {name: boxes[boxes.scores >= min_score] for name, boxes in named.items()}
-        found = _predicted(samples, kept, predictions or path)
+        found = _predicted(samples, kept, predictions or path, "predictions" in paired.naming_empty)
         _protect_images(dataset, out)
         _warn_of_lost_marks(dataset, to)
         label_studio.write_tasks(out, _sized(dataset, True, kept), found, bool(predictions), url_prefix)
@@ -68,7 +67,7 @@ def convert_files(
 
 
 def _predicted(
-    samples: Sequence[Sample], named: Mapping[str, Detections], source: Path
+    samples: Sequence[Sample], named: Mapping[str, Detections], source: Path, names_empty: bool
 ) -> list[Detections | None]:
     """Each image's boxes, or None if it was not predicted.
 
@@ -76,7 +75,7 @@ def _predicted(
     are taken to have left just those out.
     """
     absent = [sample.name for sample in samples if sample.name not in named]
-    if source.suffix.lower() not in SUFFIXES["csv"] and len(named) >= MOST * len(samples):
+    if not names_empty and len(named) >= MOST * len(samples):
         return [named.get(sample.name, Detections.of()) for sample in samples]
     if absent:
         log.warning(

@@ -8,7 +8,7 @@ from raydet.data.io.collector import Image
 from raydet.data.io.reading import Reading
 from raydet.data.io.recognise import SUFFIXES, format_of
 from raydet.data.io.tree import LABEL_FOLDER, below_image_root, split_of, walk
-from raydet.data.names import IMAGE_FOLDERS, IMAGE_SUFFIXES, ImageIndex, subfolders
+from raydet.data.names import IMAGE_FOLDERS, IMAGE_SUFFIXES, FileIndex, subfolders
 
 # COCO's other files, for the same images as its instances.
 NOT_INSTANCES = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_")
@@ -17,11 +17,13 @@ NOT_INSTANCES = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "
 class Finder:
     """Looks for one label file's images in the places that tools put them, the likeliest first."""
 
-    def __init__(self, document: Path, given: Path | None) -> None:
+    def __init__(self, document: Path, given: Path | None, beside: Path | None) -> None:
         folder = document.absolute().parent
         bases = [given.absolute()] if given else [folder]
         if not given and LABEL_FOLDER.fullmatch(folder.name):
             bases.append(folder.parent)
+        if not given and beside:
+            bases.append(beside)
         own = [word for word in _words(document) if not LABEL_FOLDER.fullmatch(word)]  # such as train2017
         self._places: list[tuple[Path, bool]] = []
         for base in bases:
@@ -30,7 +32,7 @@ class Finder:
             self._places += [(one, True) for one in named]
             self._places += [(base, bool(given)), *((one, True) for one in images)]
             self._places += [(one, False) for one in subfolders(base, "data")]  # FiftyOne's
-        self._listed: dict[tuple[Path, Path], tuple[ImageIndex, dict[str, Path]]] = {}
+        self._listed: dict[tuple[Path, Path], tuple[FileIndex, dict[str, Path]]] = {}
 
     def __call__(self, name: str) -> Path | None:
         for index, files in self._listings(PurePosixPath(name).parent):
@@ -38,7 +40,7 @@ class Finder:
                 return files[match]
         return None
 
-    def _listings(self, parent: PurePosixPath) -> Iterator[tuple[ImageIndex, dict[str, Path]]]:
+    def _listings(self, parent: PurePosixPath) -> Iterator[tuple[FileIndex, dict[str, Path]]]:
         """The folder that a name states comes before any namesake elsewhere."""
         stated = [(place / parent, False, parent) for place, _ in self._places if parent.parts]
         for folder, deep, prefix in [*stated, *((*place, PurePosixPath()) for place in self._places)]:
@@ -49,7 +51,7 @@ class Finder:
                     for name, file in walk(folder, folder, deep).items()
                     if file.suffix.lower() in IMAGE_SUFFIXES
                 }
-                self._listed[key] = ImageIndex(files), files
+                self._listed[key] = FileIndex(files), files
             yield self._listed[key]
 
 
@@ -59,7 +61,7 @@ def read_documents(reading: Reading, kind: str, read: Callable[[Path, Reading, F
     images: dict[str, Image] = {}
     owners: dict[Path, tuple[str, Path]] = {}
     for document, file in documents.items():
-        reading.images, find = {}, Finder(file, tree.image_folder)
+        reading.images, find = {}, Finder(file, tree.image_folder, tree.beside)
         with reading.at(file):
             read(file, reading, find)
         split = split_of([*document.split("/")[:-1], *_words(file)]) if tree.given.is_dir() else None
@@ -71,8 +73,8 @@ def read_documents(reading: Reading, kind: str, read: Callable[[Path, Reading, F
                     raise ValueError(
                         f"{other} and {name!r} are both {image.path}. Label it once, by one name."
                     )
-                if len(documents) > 1 and image.path and image.path.is_relative_to(tree.root):
-                    name = below_image_root(image.path.relative_to(tree.root).as_posix())
+                if len(documents) > 1 and image.path and (below := tree.name_of(image.path)):
+                    name = below_image_root(below)
                 images[f"{document.removesuffix(file.suffix)}/{name}" if name in images else name] = image
     reading.images = images
 

@@ -17,7 +17,7 @@ from raydet.data.io.groups import leaking_groups, with_groups
 from raydet.data.io.reading import Reading
 from raydet.data.io.recognise import SAME_AS, recognise
 from raydet.data.io.tree import Tree
-from raydet.data.names import IMAGE_FOLDERS, subfolders
+from raydet.data.names import IMAGE_SUFFIXES, find_file
 from raydet.errors import UserError
 from raydet.files import encoded_as
 from raydet.hints import Hints
@@ -45,7 +45,8 @@ def read_dataset(
     with encoded_as(hints.encoding), _tree(path, hints) as tree:
         dataset = _read(path, tree, hints)
         check_changes(path, dataset.classes, rename, ignore)
-        dataset = with_groups(change_classes(dataset, rename, ignore), tree.root, hints.group_pattern)
+        root = next((root for root in tree.roots if find_file(root, "groups.csv")), tree.root)
+        dataset = with_groups(change_classes(dataset, rename, ignore), root, hints.group_pattern)
     for warning in _warnings(dataset) if warn else ():
         log.warning("%s: %s", path, warning)
     return dataset
@@ -58,9 +59,9 @@ def _tree(path: Path, hints: Hints) -> Iterator[Tree]:
         images = stack.enter_context(unpacked(hints.images, hints.encoding)) if hints.images else None
         if images and not images.is_dir():
             raise UserError(f"{images}: no such folder of images. Check the path.")
-        tree = Tree.at(folder, images)
-        if folder != path and not tree.images:  # labels.zip, beside images/
-            tree = Tree.at(folder, next(iter(subfolders(path.parent, *IMAGE_FOLDERS)), None))
+        tree = replace(Tree.at(folder, images), zipped=folder != path)
+        if tree.zipped and not any(file.suffix.lower() in IMAGE_SUFFIXES for file in tree.files.values()):
+            tree = tree.as_if_in(path.absolute().parent)
         yield tree
 
 

@@ -11,7 +11,7 @@ from raydet.data.io.archives import unpacked
 from raydet.data.io.class_names import read_names
 from raydet.data.io.json import read_json
 from raydet.data.io.labels import read_dataset
-from raydet.data.names import IMAGE_SUFFIXES, ImageIndex, list_files
+from raydet.data.names import IMAGE_SUFFIXES, FileIndex, list_files
 from raydet.errors import UserError
 from raydet.hints import Hints
 
@@ -48,9 +48,9 @@ class Legend(Hints):
         )
 
     @cached_property
-    def _by_name(self) -> tuple[ImageIndex, dict[str, Sample]]:
+    def _by_name(self) -> tuple[FileIndex, dict[str, Sample]]:
         samples = {sample.name: sample for sample in self.samples}
-        return ImageIndex(samples), samples
+        return FileIndex(samples), samples
 
     @cached_property
     def _tables(self) -> tuple[dict[int, str], dict[str, str]]:

@@ -25,6 +25,7 @@ class Paired:
     source: Path  # of the labels
     dataset: Dataset
     members: dict[str, dict[str, Detections]]  # the images that each member names, by `Sample.name`
+    naming_empty: Collection[str] = ()  # the members whose format also names the images without boxes
 
     @classmethod
     def read(
@@ -47,9 +48,8 @@ class Paired:
         unlabelled = {name for one in saved.values() for name in _unlabelled(one, dataset.classes)}
         dataset = replace(dataset, classes=(*dataset.classes, *sorted(unlabelled)))
         images = [sample.name for sample in dataset.samples]
-        return cls(
-            labels, dataset, {name: align(one, images, dataset.classes) for name, one in saved.items()}
-        )
+        aligned = {name: align(one, images, dataset.classes) for name, one in saved.items()}
+        return cls(labels, dataset, aligned, [name for name, one in saved.items() if one.names_empty])
 
     def with_twins(self) -> Self:
         """With near-duplicates across splits marked, for a report. It decodes every image."""

@@ -14,6 +14,7 @@ from raydet.data.io.formats import class_results, coco_results, csv, yolo_result
 from raydet.data.io.formats.csv import write_predictions
 from raydet.data.io.formats.lines import text_files
 from raydet.data.io.legend import Legend
+from raydet.data.io.recognise import format_of
 from raydet.data.io.tree import unwrapped
 from raydet.data.names import ImageIndex, list_files, subfolders
 from raydet.errors import UserError
@@ -46,7 +47,9 @@ def load_predictions(path: Path, legend: Legend | None = None) -> Predictions:
 def _results_in(path: Path) -> Path:
     """Archives often hold one folder, or one file of COCO results or CSV."""
     path = unwrapped(path)
-    if not path.is_dir() or text_files(path) or subfolders(path, "labels"):
+    if not path.is_dir() or subfolders(path, "labels") or class_results.recognises(path):
+        return path
+    if any(format_of(file) or not file.stat().st_size for file in text_files(path)):  # YOLO's, not a README
         return path
     files = list(list_files(path, {".csv", ".json", ".tsv"}, "*").values())
     return files[0] if len(files) == 1 else path
@@ -56,7 +59,7 @@ def _read(path: Path, legend: Legend) -> Predictions:
     if path.is_file() and path.suffix.lower() == ".json":
         return coco_results.read_predictions(path, legend)
     if path.is_file() and path.suffix.lower() != ".txt":
-        return csv.read_predictions(path)
+        return replace(csv.read_predictions(path), names_empty=True)
     if class_results.recognises(path):
         return class_results.read_predictions(path)
     return yolo_results.read_predictions(path, legend)

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import pairwise
-from os.path import normpath
+from itertools import combinations, pairwise
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
+from raydet.boxes import iou
 from raydet.data.dataset import SPLIT_NAMES
 from raydet.data.faults import listing
 from raydet.data.io.collector import Image
@@ -14,10 +14,11 @@ from raydet.data.io.formats.lines import lines
 from raydet.data.io.reading import Reading
 from raydet.data.io.recognise import SUFFIXES, formats_of
 from raydet.data.io.tree import Tree, split_of, without_roles
-from raydet.data.names import ImageIndex, list_files, stem, subfolders
+from raydet.data.names import FileIndex, ImageIndex, is_original, likeliest, list_files, stem, subfolders
 from raydet.errors import UserError
 
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
+SAME_BOX = 0.95  # IoU
 ONE_FILE = "Keep one of them, or give the folder of one set of labels, with --images."
 
 
@@ -26,7 +27,7 @@ class Sidecars:
         self.reading, self.tree, self.kind = reading, reading.tree, kind
         _refuse_outer_folder(self.tree)
         self._names = {without_roles(name): name for name in self.tree.images}
-        self._index = ImageIndex(self._names)
+        self._index = FileIndex(self._names)
         self._labelled: dict[str, str] = {}  # images, by the label file's name, which split lists may use
         self._parts: dict[str, dict[str, int]] = {}  # each image's label files, and their first rows
 
@@ -84,6 +85,7 @@ class Sidecars:
             ]
             above = PurePosixPath(name).parent.parent  # of a folder per class
             alike = [other for other in alike if PurePosixPath(other).parent == above] or alike
+            alike = likeliest(alike, name)
             matches = alike if len(alike) == 1 and not self._has_own_label(alike[0]) else []
         return [self._names[match] for match in matches]
 
@@ -97,23 +99,47 @@ class Sidecars:
     def add_backgrounds(self) -> None:
         """An image without a label file has no objects."""
         if self.tree.given.is_dir():
+            labelled = set(self._labelled.values())
+            copies = {name for name in self.tree.images if self._is_copy(name, labelled)}
             for name, path in self.tree.images.items():
-                self.reading.image(name).path = path
+                if name not in copies:
+                    self.reading.image(name).path = path
+            if copies:
+                self.reading.notes.append(
+                    "not used, as they have no labels and share their name with an image in another format: "
+                    f"{listing(sorted(copies), 5)}."
+                )
         self.reading.images = dict(sorted(self.reading.images.items()))
 
+    def _is_copy(self, name: str, labelled: set[str]) -> bool:
+        """Whether it is a JPEG's original, or a labelled original's JPEG, and so no background."""
+        twins = [
+            self._names[other]
+            for other in self._index.namesakes(name)
+            if is_original(other) != is_original(name)
+        ]
+        return name not in labelled and any(is_original(name) or twin in labelled for twin in twins)
+
     def _check_parts(self) -> None:
-        """Files that share an image must hold different classes, or they may be versions of its labels."""
+        """Files that share an image must differ in classes and boxes, or they may be two versions."""
         for name, parts in self._parts.items():
-            rows = self.reading.image(name).rows
-            classes = [{row[5] for row in rows[a:b]} for a, b in pairwise([*parts.values(), len(rows)])]
-            if sum(map(len, classes)) > len(set().union(*classes)):
-                cause = f"the label files {listing(parts)} hold the same class for {name!r}"
-                self.reading.faults.add(self.tree.given, None, f"{cause}. {ONE_FILE}")
+            if len(parts) == 1:
+                continue
+            objects = self.reading.image(name).detections()
+            pairs = list(combinations((objects[a:b] for a, b in pairwise([*parts.values(), None])), 2))
+            if any(set(one.labels) & set(other.labels) for one, other in pairs):
+                shared = "class"
+            elif any((iou(one.boxes, other.boxes) > SAME_BOX).any() for one, other in pairs):
+                shared = "box"
+            else:
+                continue
+            cause = f"the label files {listing(parts)} hold the same {shared} for {name!r}"
+            self.reading.faults.add(self.tree.given, None, f"{cause}. {ONE_FILE}")
 
     def finish(self) -> None:
         """Add the backgrounds, and take the splits from lists or else from folders."""
         self.add_backgrounds()
-        lists = split_lists(self.tree.root) if self.tree.is_whole else []
+        lists = next(filter(None, map(split_lists, self.tree.roots)), []) if self.tree.is_whole else []
         lists = [path for path in lists if path.parent != self.tree.root or path.stem not in self._labelled]
         for path in lists:
             split = SPLIT_NAMES.get(path.stem.lower())
@@ -129,9 +155,7 @@ class Sidecars:
 
     def below(self, folder: Path) -> list[tuple[str, Image]]:
         """The images in a folder, and those whose label files are in the folder that mirrors it."""
-        prefix = without_roles(f"{folder.relative_to(normpath(self.tree.root)).as_posix()}/").removeprefix(
-            "./"
-        )
+        prefix = without_roles(f"{self.tree.name_of(folder)}/").removeprefix("./")
         keys = {name: key for key, name in self._labelled.items()}
         return [
             (name, image)
@@ -160,7 +184,8 @@ def _refuse_outer_folder(tree: Tree) -> None:
     marks = (re.fullmatch(r"(.*/)?(imagesets/.*|data\.ya?ml)", name, re.IGNORECASE) for name in tree.files)
     roots = {mark[1] or "" for mark in marks if mark}
     if tree.is_whole and roots and "" not in roots:
-        raise UserError(f"{tree.root}: the data set is further down. Give {tree.root / min(roots)}.")
+        fix = f"Unpack it, and give its {min(roots)}" if tree.zipped else f"Give {tree.root / min(roots)}"
+        raise UserError(f"{tree.root}: the data set is further down. {fix}.")
 
 
 def _key(name: str) -> str:

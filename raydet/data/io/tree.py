@@ -1,10 +1,11 @@
 """The files of a data set: where its root, its labels and its images are."""
 
+import logging
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from os.path import isdir
+from os.path import isdir, normpath
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +20,8 @@ from raydet.data.names import (
     subfolders,
 )
 from raydet.errors import UserError
+
+log = logging.getLogger(__name__)
 
 LABEL_FOLDER = re.compile(r"annotations|labels|labeltxt.*|annfiles", re.IGNORECASE)
 IMAGE_FOLDER = re.compile("|".join(IMAGE_FOLDERS), re.IGNORECASE)
@@ -36,6 +39,8 @@ class Tree:
     root: Path
     files: dict[str, Path]  # by their paths below `root`, sorted
     image_folder: Path | None = None  # where the user says that the images are
+    zipped: bool = False
+    beside: Path | None = None  # the folder of a zip that holds no images, where the rest of the data set is
 
     @classmethod
     def at(cls, path: Path, image_folder: Path | None = None) -> Self:
@@ -56,6 +61,28 @@ class Tree:
             for name, file in walk(place, root, deep=given.is_dir() or place != folder).items()
         }
         return cls(given, root, dict(sorted(files.items())), image_folder)
+
+    def as_if_in(self, folder: Path) -> Self:
+        """Zipped labels with the images that they would have around them, if unpacked in `folder`."""
+        tops = {name.partition("/")[0] for name in self.files}  # such as train, of train/labels
+        places = subfolders(folder, *IMAGE_FOLDERS, *tops)
+        around = {name: file for place in places for name, file in walk(place, folder).items()}
+        # Loose pictures, as among downloads, belong to the labels only if some are named like them.
+        loose, stems = walk(folder, folder, deep=False), {file.stem for file in self.files.values()}
+        if any(file.suffix.lower() in IMAGE_SUFFIXES and file.stem in stems for file in loose.values()):
+            around |= loose
+        media = {name: file for name, file in around.items() if file.suffix.lower() in MEDIA_SUFFIXES}
+        return replace(self, files=dict(sorted((media | self.files).items())), beside=folder)
+
+    @property
+    def roots(self) -> list[Path]:
+        """Where splits, class names and groups are looked for, in this order."""
+        return [self.root, self.beside] if self.beside else [self.root]
+
+    def name_of(self, path: Path) -> str | None:
+        """Its path below the root, if it is there."""
+        path, roots = Path(normpath(path)), map(normpath, self.roots)
+        return next((path.relative_to(root).as_posix() for root in roots if path.is_relative_to(root)), None)
 
     @property
     def is_whole(self) -> bool:
@@ -88,29 +115,36 @@ class Tree:
         return {below_image_root(name): file for name, file in images.items()}
 
 
-def walk(folder: Path, root: Path, deep: bool = True) -> dict[str, Path]:
-    """Absolute paths by their names below `root`, without hidden files and raydet's own output."""
+def walk(folder: Path, root: Path, deep: bool = True, for_labels: bool = True) -> dict[str, Path]:
+    """Absolute paths by their names below `root`, without hidden files and raydet's drawings.
+
+    `for_labels` also leaves out the folders that are no part of a data set, such as runs and second copies.
+    """
     # Not `Path.is_dir`, which raises for the impossible paths that a label file may state.
-    files = _files(folder.absolute(), deep, ()) if isdir(folder) else ()  # noqa: PTH112
+    files = _files(folder.absolute(), deep, for_labels, ()) if isdir(folder) else ()  # noqa: PTH112
     return dict(sorted((file.relative_to(root.absolute()).as_posix(), file) for file in files))
 
 
-def _files(folder: Path, deep: bool, above: tuple[Path, ...]) -> Iterator[Path]:
+def _files(folder: Path, deep: bool, for_labels: bool, above: tuple[Path, ...]) -> Iterator[Path]:
     real = folder.resolve()
-    if real in above or (above and (folder / "run.json").exists()):
+    if real in above or (for_labels and above and (folder / "run.json").exists()):
         return
     try:
         paths = list(folder.iterdir())
     except OSError as error:
-        raise UserError(f"{folder}: {error.strerror}. Make it readable, or move it away.") from None
-    copies = {name for path in paths for name in SUPERSEDES.get(path.name, ())}
+        message = f"{folder}: {error.strerror}. Make it readable, or move it away."
+        if for_labels or not above:
+            raise UserError(message) from None
+        log.warning("%s", message)
+        return
+    copies = {name for path in paths for name in SUPERSEDES.get(path.name, ()) if for_labels}
     for path in paths:
-        if path.name.startswith(HIDDEN) or path.name.endswith((DRAWN, HEAT)):
+        if path.name.startswith(HIDDEN if for_labels else ".") or path.name.endswith((DRAWN, HEAT)):
             continue
         if not path.is_dir():
             yield path
         elif deep and path.name not in copies:
-            yield from _files(path, deep, (*above, real))
+            yield from _files(path, deep, for_labels, (*above, real))
 
 
 def unwrapped(path: Path) -> Path:

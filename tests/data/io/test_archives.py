@@ -92,3 +92,80 @@ def test_a_damaged_archive_leaves_nothing_behind(pack, tmp_path, damage):
     with pytest.raises(UserError, match=r"export\.zip: cannot be unpacked"):
         read_dataset(path)
     assert not list(tmp_path.rglob("a.txt"))
+
+
+YOLO = "0 .5 .5 .5 .5"
+VOC = (
+    "<annotation><object><name>car</name><bndbox><xmin>0</xmin><ymin>0</ymin><xmax>8</xmax><ymax>4</ymax>"
+    "</bndbox></object></annotation>"
+)
+
+
+def coco(image, **more):
+    box = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 8, 4], **more}
+    images, categories = [{"id": 1, "file_name": image}], [{"id": 1, "name": "car"}]
+    return json.dumps({"images": images, "categories": categories, "annotations": [box]})
+
+
+@pytest.mark.parametrize(
+    ("zipped", "images", "beside"),
+    [
+        (
+            {"Annotations/a.xml": VOC, "Annotations/b.xml": VOC},
+            "JPEGImages/a.png JPEGImages/b.png",
+            {"ImageSets/Main/train.txt": "a", "ImageSets/Main/val.txt": "b"},
+        ),
+        (
+            {"a.txt": YOLO, "b.txt": YOLO},
+            "a.png b.png",
+            {"classes.txt": "car", "train.txt": "a.png", "val.txt": "b.png"},
+        ),
+        *(
+            (
+                {"labels/x/a.txt": YOLO, "labels/y/b.txt": YOLO},
+                f"{place}images/x/a.png {place}images/y/b.png",
+                {"data.yaml": f"train: {top}images/x\nval: {top}images/y\nnames: [car]"},
+            )
+            for place, top in [("", ""), ("", "HERE/"), ("../far/", "../far/")]
+        ),
+        (
+            {"train/labels/a.txt": YOLO, "valid/labels/b.txt": YOLO},
+            "train/images/a.png valid/images/b.png",
+            {"classes.txt": "car"},
+        ),
+        (
+            {"annotations/train2017.json": coco("a.png"), "annotations/val2017.json": coco("b")},
+            "train2017/a.png val2017/b.png val2017/b.heic",
+            {},
+        ),
+    ],
+)
+def test_zipped_labels_read_as_if_unpacked_in_place(pack, zipped, images, beside):
+    path = pack(zipped, "labels.zip")
+    texts = beside | {"groups.csv": "image,group\na,north\nb,south"}
+    files = {name: text.replace("HERE", str(path.parent)).encode() for name, text in texts.items()}
+    for name, content in (files | dict.fromkeys(images.split(), picture())).items():
+        (path.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        (path.parent / name).write_bytes(content)
+    dataset = read_dataset(path)
+    assert dataset.classes == ("car",)
+    assert [(one.path.name, one.split, one.group, len(one.objects)) for one in dataset.samples] == [
+        ("a.png", "train", "north", 1),
+        ("b.png", "val", "south", 1),
+    ]
+
+
+def test_the_name_of_an_archive_is_no_folder(pack):
+    files = {
+        "export/images/a.png": picture(),
+        "export/labels/a.txt": YOLO,
+        "export/data.yaml": "names: [car]",
+    }
+    assert read_dataset(pack(files, "labels.zip")).classes == ("car",)
+    with pytest.raises(UserError, match=r"labels\.zip: .* Unpack it, and give its export/"):
+        read_dataset(pack(files | {"README.md": ""}, "labels.zip"))
+
+
+def test_a_readme_is_no_result(pack):
+    table = "image,class,cx,cy,w,h,angle_deg,score\na.png,car,4,2,8,4,0,0.5"
+    assert load_predictions(pack({"p.csv": table, "README.txt": "Our boxes"})).classes == ("car",)

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -202,3 +203,32 @@ def test_upright_boxes_are_written_with_no_angle(tmp_path):
         assert rows[1:3] == [["10.0", "40.0", "0.0"], ["40.0", "10.0", "0.0"]]
         assert rows[3][:2] == ["40.0", "10.0"]
         assert read_dataset(path).truth[0].boxes.tolist() == objects.boxes.tolist()
+
+
+@pytest.mark.parametrize("source", ["found", "found.zip"])
+def test_csv_in_a_folder_or_a_zip_names_all_that_was_predicted(raydet, monkeypatch, tmp_path, source):
+    monkeypatch.setenv("RAYDET_CACHE", str(tmp_path / "cache"))
+    header, rows = (
+        "image,class,cx,cy,w,h,angle_deg",
+        [f"{index}.jpg,car,30,20,20,40,0" for index in range(10)],
+    )
+    Path("labels.csv").write_text(f"{header},width,height\n" + "".join(f"{row},200,100\n" for row in rows))
+    Path("found").mkdir()
+    Path("found/p.csv").write_text(f"{header},score\n" + "".join(f"{row},0.9\n" for row in rows[:9]))
+    shutil.make_archive("found", "zip", "found")
+    raydet(f"data convert labels.csv --predictions {source} --to label-studio --out tasks.json")
+    tasks = json.loads(Path("tasks.json").read_text())
+    assert [task["data"].get("mistakes") for task in tasks] == [0] * 9 + [None]
+
+
+def test_any_difficulty_but_zero_is_difficult_in_coco(tmp_path):
+    marks = [2, "1", True, 0, "0", "", None]
+    document = {
+        "images": [{"id": 1, "file_name": "a.jpg"}],
+        "categories": [{"id": 1, "name": "car"}],
+        "annotations": [
+            {"image_id": 1, "category_id": 1, "bbox": [0, 0, 8, 4], "difficult": mark} for mark in marks
+        ],
+    }
+    (tmp_path / "a.json").write_text(json.dumps(document))
+    assert read_dataset(tmp_path / "a.json").truth[0].difficult.tolist() == [True] * 3 + [False] * 4

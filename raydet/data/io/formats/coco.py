@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from raydet.boxes import as_written, corners, to_xyxy
 from raydet.data.dataset import SPLIT_NAMES, UNSPLIT, Dataset
-from raydet.data.faults import number
+from raydet.data.faults import flag, number
 from raydet.data.io.collector import Image
 from raydet.data.io.documents import Finder
 from raydet.data.io.formats.folders import laid_out
@@ -46,6 +46,11 @@ class Category(Entry):
     name: str
 
 
+def _is_difficult(value: object) -> bool:
+    """As in VOC and DOTA, from which such files are converted: any number but 0."""
+    return flag(str(value or "").strip(), "difficult")
+
+
 class Annotation(Entry):
     image_id: str
     category_id: str
@@ -53,7 +58,7 @@ class Annotation(Entry):
     segmentation: list[list[float]] | list[float] | dict[str, Any] | None = None
     iscrowd: bool = False
     ignore: bool = False
-    difficult: bool | None = None
+    difficult: Annotated[bool, BeforeValidator(_is_difficult)] = False
     attributes: Any = None
 
     @property
@@ -97,7 +102,7 @@ def read_labels(file: Path, reading: Reading, _: Finder) -> None:
                 reading.faults.add(file, None, NEEDS_ANGLE)
                 return
             box = _box(one, reading)
-            difficult = one.ignore or bool(one.difficult)
+            difficult = one.ignore or one.difficult
             crowd = one.iscrowd and not (one.difficult or one.is_cvat_mask)
             reading.add(images[one.image_id], names[one.category_id], box, difficult=difficult, crowd=crowd)
 

@@ -35,8 +35,10 @@ def read_labels(reading: Reading) -> None:
             return read_names(file)
         if len(own := list_files(folder, {".names"}, "*")) == 1 and not reading.hints.names:
             return read_names(*own.values())
-        if folder != reading.tree.root:
+        if folder not in reading.tree.roots:
             return names_for(folder.parent)
+        if folder != reading.tree.roots[-1]:
+            return names_for(reading.tree.roots[-1])
         if not reading.hints.names:
             reading.notes.append(
                 "has no data.yaml or classes.txt, so its classes are named by their numbers."

@@ -14,7 +14,7 @@ from raydet.data.io.class_names import names_in, read_names
 from raydet.data.io.formats.darknet import data_files, read_data_file
 from raydet.data.io.sidecars import split_lists
 from raydet.data.io.tree import IMAGE_FOLDER, Tree, split_of, walk
-from raydet.data.names import list_files
+from raydet.data.names import IMAGE_SUFFIXES, list_files
 from raydet.errors import UserError
 from raydet.safe_yaml import read_yaml
 
@@ -36,18 +36,22 @@ def find_settings(tree: Tree) -> Settings | None:
     """The file that was given, or the one at the data set's root."""
     if tree.given.suffix.lower() in (*SUFFIXES, ".data") and not tree.given.is_dir():
         return _read(tree.given, Tree.at(tree.given.parent, tree.image_folder))
-    files = list(list_files(tree.root, SUFFIXES, "*").values())
-    if not files and split_of([tree.root.name]):  # one split of a Roboflow export
-        files = list(list_files(tree.root.parent, SUFFIXES, "data.*").values())
-    usual = [file for file in files if file.stem.lower() in USUAL]
-    files = usual or [file for file in files if _describes(file)] or data_files(tree.root)
-    if len(files) > 1:
-        raise UserError(f"{tree.root}: both {listing(file.name for file in files)} name classes. Give one.")
-    if not files:
+    if not (file := next(filter(None, map(_file_for, tree.roots)), None)):
         return None
-    settings = _read(files[0], tree)
-    whole = tree.is_whole and files[0].parent == tree.root
+    settings = _read(file, tree)
+    whole = tree.is_whole and file.parent in tree.roots
     return settings if whole else replace(settings, splits=[], tree=tree, notes=[])
+
+
+def _file_for(root: Path) -> Path | None:
+    files = list(list_files(root, SUFFIXES, "*").values())
+    if not files and split_of([root.name]):  # one split of a Roboflow export
+        files = list(list_files(root.parent, SUFFIXES, "data.*").values())
+    usual = [file for file in files if file.stem.lower() in USUAL]
+    files = usual or [file for file in files if _describes(file)] or data_files(root)
+    if len(files) > 1:
+        raise UserError(f"{root}: both {listing(file.name for file in files)} name classes. Give one.")
+    return files[0] if files else None
 
 
 def _describes(file: Path) -> bool:
@@ -73,12 +77,16 @@ def _read(file: Path, tree: Tree) -> Settings:
             notes.append(
                 f"{file.name} has {entry!r} as {split} too, which would leak: it is {splits[place]}."
             )
-    if not all(place.is_relative_to(normpath(tree.root)) for place in splits):
+    if not all(map(tree.name_of, splits)):
         folders = [place.parent if place.is_file() else place for place in splits]
         folders += [_labels_of(folder) for folder in folders]
         root = Path(commonpath(folders))
         files = {name: one for folder in folders for name, one in walk(folder, root).items()}
-        tree = Tree(root, root, dict(sorted(files.items())), tree.image_folder)
+        if tree.beside:  # the labels are still those of the zip
+            images = {name: one for name, one in files.items() if one.suffix.lower() in IMAGE_SUFFIXES}
+            tree = replace(tree, files=dict(sorted((images | tree.labels({".txt"})).items())), beside=root)
+        else:
+            tree = Tree(root, root, dict(sorted(files.items())), tree.image_folder)
     places = [(split, place) for place, split in splits.items()]
     return Settings(file, names, "kpt_shape" in content, places, tree, notes)
 

@@ -161,7 +161,8 @@ def layout(path, **hints):
 
 @pytest.mark.parametrize("part", ["", "faulty/"])
 def test_a_label_folder_per_class(tmp_path, part):
-    files = {f"{part}labels/{name}/a.xml": document((name, UPRIGHT)) for name in ("defect", "insulator")}
+    boxes = {"defect": ROTATED, "insulator": UPRIGHT}
+    files = {f"{part}labels/{name}/a.xml": document((name, box)) for name, box in boxes.items()}
     files |= {f"{part}images/a.jpg": ""} | ({"clean/images/a.jpg": ""} if part else {})
     assert [labels for _, _, labels in layout(folder(tmp_path, files))] == [[]] * bool(part) + [[0, 1]]
 
@@ -212,3 +213,33 @@ def test_hrsc_as_it_is_published(tmp_path):
     assert (dataset.classes, dataset.notes, sample.split, sample.size) == (("ship",), (), "train", (200, 100))
     assert sample.path == tmp_path / "FullDataSet/AllImages/1.bmp"
     assert sample.objects.boxes.tolist() == [[50, 60, 80, 20, -0.2]]
+
+
+@pytest.mark.parametrize(
+    ("jpeg", "original", "label"),
+    [
+        ("a.jpg", "a.HEIC", "a.xml"),
+        ("a.jpg", "originals/a.avif", "a.xml"),
+        ("images/a.jpg", "images/a.jfif", "labels/a.xml"),
+        ("img/a.jpg", "phone/a.heic", "ann/a.xml"),
+    ],
+)
+def test_an_original_beside_its_jpeg_is_left_out(tmp_path, jpeg, original, label):
+    files = {jpeg: "", original: "", label: document(("car", UPRIGHT))}
+    dataset = read_dataset(folder(tmp_path, files))
+    assert [(one.path, len(one.objects)) for one in dataset.samples] == [(tmp_path / jpeg, 1)]
+    assert original.removeprefix("images/") in dataset.notes[0]
+
+
+def test_an_original_is_used_if_it_is_labelled_or_alone(tmp_path):
+    files = dict.fromkeys(["a.jpg", "a.HEIC", "b.HEIC", "x/c.jpg", "y/c.HEIC"], "")
+    files |= dict.fromkeys(["x/c.xml", "y/c.xml"], document(("car", UPRIGHT)))
+    files["a.xml"] = document(("car", UPRIGHT), filename="a.HEIC")
+    found = {name: labels for name, _, labels in layout(folder(tmp_path, files))}
+    assert found == {"a.HEIC": [0], "b.HEIC": [], "x/c.jpg": [0], "y/c.HEIC": [0]}
+
+
+def test_two_versions_that_name_a_class_differently_are_not_joined(tmp_path):
+    files = {"v1/a.xml": document(("Pole", UPRIGHT)), "v2/a.xml": document(("pole", UPRIGHT))}
+    with pytest.raises(UserError, match=r"'v1/a', 'v2/a' hold the same box"):
+        read_dataset(folder(tmp_path, files | {"images/a.jpg": ""}))
