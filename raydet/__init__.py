@@ -5,7 +5,9 @@ from importlib import import_module
 from typing import Any
 
 # Unless told before it loads, PyTorch lets idle threads spin, which on a busy machine takes most of its time.
-os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ["OMP_WAIT_POLICY"] = "passive"
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # with none, waking them doubles a small model's time
 
 # Loaded on first use: torch and Ray take seconds to import, and scoring needs neither.
 _HOMES = {

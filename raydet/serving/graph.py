@@ -95,7 +95,8 @@ class Graph:
         handles = serve.run_many(targets, wait_for_applications_running=False)
         for name, handle in zip(self.apps, handles, strict=True):
             wanted = self.settings.members[name]
-            pace = Pace(self.manifest.members[name].spec.tiling, wanted.max_replicas or wanted.replicas)
+            spec = self.manifest.members[name].spec
+            pace = Pace(spec.tiling, spec.resize, wanted.max_replicas or wanted.replicas)
             self.members[name] = Link(name, handle, pace, self.settings.deadline, self.telemetry)
         self._wait_until_running()
 

@@ -12,8 +12,8 @@ Size = tuple[int, int]  # width, height
 class Pace:
     """Work is counted in whole tiles. An image that is not cut counts as one."""
 
-    def __init__(self, tiling: Tiling | None, replicas: int) -> None:
-        self.tiling, self.replicas = tiling, replicas
+    def __init__(self, tiling: Tiling | None, resize: Resize, replicas: int) -> None:
+        self.tiling, self.resize, self.replicas = tiling, resize, replicas
         self.in_progress: list[float] = []  # each image's work
         self.best = 0.0  # the fewest seconds that a replica has taken over a blank tile
         self.recent = 0.0  # seconds for a tile, as the answers of late have shown
@@ -23,7 +23,8 @@ class Pace:
         if self.tiling is None or len(grid) == 1:
             return 1
         share = float(grid[0, 2:].prod()) / self.tiling.size**2  # a strip's tiles are thin
-        least = min(MIN_SIDE / min(self.tiling.size, Resize().max_side), 1)  # but padded, once shrunk
+        side = min(self.tiling.size * self.resize.zoom, self.resize.max_side)
+        least = min(MIN_SIDE / side, 1)  # but padded, once resized
         return max(len(grid) * max(share, least), 1)
 
     def at_best(self, sizes: Sequence[Size]) -> float:

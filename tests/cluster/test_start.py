@@ -30,7 +30,7 @@ def test_workers_get_a_fair_share_and_do_not_spin(monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="asks GNU OpenMP")
-def test_torch_s_idle_threads_sleep():
+def test_torch_s_idle_threads_soon_sleep():
     environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
     shown = subprocess.run(
         [sys.executable, "-c", "import raydet, torch"],
@@ -38,4 +38,4 @@ def test_torch_s_idle_threads_sleep():
         capture_output=True,
         text=True,
     )
-    assert "GOMP_SPINCOUNT = '0'" in shown.stderr
+    assert "GOMP_SPINCOUNT = '1000'" in shown.stderr

@@ -8,6 +8,7 @@ from ray.serve.config import RequestRouterConfig
 import raydet
 from raydet.cluster.resources import Node
 from raydet.config import ReplicaConfig, ServeConfig
+from raydet.data.pixels.resize import Resize
 from raydet.data.pixels.tiles import Tiling
 from raydet.errors import UserError
 from raydet.serving.guards import TOKEN_VARIABLE, check_exposure
@@ -60,7 +61,7 @@ def test_mistakes_are_refused_before_ray_starts(finished_run, monkeypatch):
 
 
 def test_a_small_image_waits_for_one_tile_of_a_big_one():
-    pace, small, big = Pace(Tiling(size=100, overlap=0), replicas=1), (80, 60), (1000, 1000)
+    pace, small, big = Pace(Tiling(size=100, overlap=0), Resize(), replicas=1), (80, 60), (1000, 1000)
     pace.best = pace.recent = 0.25
     with pace.counting([big]):
         assert (pace.at_present([small]), pace.at_present([big])) == (0.5, 50)
@@ -74,14 +75,14 @@ def test_a_small_image_waits_for_one_tile_of_a_big_one():
     [([(100, 100)] * 16, 0), ([(1000, 1000)], 100), ([(1000, 1000)] * 3, 150), ([(1000, 50)], 9.6)],
 )
 def test_only_cut_images_can_be_too_slow_and_each_stays_on_one_replica(sizes, seconds):
-    pace = Pace(Tiling(size=100, overlap=0), replicas=2)
+    pace = Pace(Tiling(size=100, overlap=0), Resize(), replicas=2)
     pace.best = 1
     assert pace.at_best(sizes) == seconds
 
 
 @pytest.mark.parametrize(("tile", "work"), [(64, 100), (384, 25), (4096, 9.375)])
 def test_a_thin_tile_costs_what_it_is_padded_to(tile, work):
-    assert Pace(Tiling(size=tile, overlap=0), replicas=1).work((100 * tile, 1)) == work
+    assert Pace(Tiling(size=tile, overlap=0), Resize(), replicas=1).work((100 * tile, 1)) == work
 
 
 def test_serves_configs_can_be_made_in_several_threads_at_once():
