@@ -63,8 +63,9 @@ def places(out, member):
 
 
 def test_a_submitted_job_trains_and_fuses_from_its_upload(
-    start_cluster, recipe, few_scenes, bucket, free_port, tmp_path
+    start_cluster, recipe, few_scenes, bucket, free_port, tmp_path, monkeypatch
 ):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)  # for the job's `python`
     port = free_port()
     start_cluster({"num_cpus": 2, "include_dashboard": True, "dashboard_port": port})
     url = f"http://127.0.0.1:{port}"
@@ -81,8 +82,7 @@ def test_a_submitted_job_trains_and_fuses_from_its_upload(
     )
 
     def submit(*arguments):
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        env = os.environ | {"RAY_ADDRESS": url, "PATH": path}
+        env = os.environ | {"RAY_ADDRESS": url}
         return subprocess.run(
             [checkout / "jobs" / "submit.sh", *arguments], env=env, capture_output=True, text=True
         )

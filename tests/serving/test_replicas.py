@@ -20,6 +20,12 @@ def client(start_server, finished_run):
     return start_server(finished_run / "bundle", *settings)
 
 
+def enlarged(photo):
+    file = io.BytesIO()
+    Image.open(io.BytesIO(photo)).resize((800, 800)).save(file, "JPEG")
+    return file.getvalue()
+
+
 def test_a_late_member_is_left_out(client, photo):
     held = client.replicas("yolo")[0]
     held.suspend()
@@ -32,12 +38,16 @@ def test_a_late_member_is_left_out(client, photo):
 
 
 def test_a_request_caught_on_a_dying_replica_is_retried(client, photo):
-    doomed = client.replicas("rcnn")[0]
-    with ThreadPoolExecutor(8) as pool:
-        sent = [pool.submit(client.detect, photo) for _ in range(120)]
-        sent[30].result()
-        doomed.suspend()  # so that requests are sure to be on it
-        time.sleep(2)
+    doomed, large = client.replicas("rcnn")[0], enlarged(photo)
+
+    def spent():
+        return sum(doomed.cpu_times()[:2])
+
+    with ThreadPoolExecutor(4) as pool:
+        before, sent = spent(), [pool.submit(client.detect, large) for _ in range(12)]
+        # Ray itself sends a request elsewhere unless the replica has taken it, so wait until it is at work.
+        while spent() < before + 0.06 and not sent[-1].done():
+            time.sleep(0.002)
         doomed.kill()
     assert {(future.result().status_code, future.result().json()["partial"]) for future in sent} == {
         (200, False)
@@ -46,12 +56,9 @@ def test_a_request_caught_on_a_dying_replica_is_retried(client, photo):
 
 
 def test_replicas_follow_the_load(client, photo):
-    large = io.BytesIO()
-    Image.open(io.BytesIO(photo)).resize((800, 800)).save(large, "JPEG")
+    large = enlarged(photo)
     with ThreadPoolExecutor(6) as pool:
         client.wait_until(
-            lambda: (
-                list(pool.map(client.detect, [large.getvalue()] * 12)) and len(client.replicas("yolo")) == 2
-            )
+            lambda: list(pool.map(client.detect, [large] * 12)) and len(client.replicas("yolo")) == 2
         )
     assert len(client.replicas("yolo")) == 2
