@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from raydet.config import EnsembleConfig
 from raydet.ensemble.fitting import Fitter
 from raydet.ensemble.fusion import Fusion
-from raydet.metrics.curve import Curve
-from raydet.metrics.scores import IOUS
+from raydet.metrics import evaluate
 
 CLEARLY = 0.02
 
@@ -22,16 +19,10 @@ class Standing:
 
     @classmethod
     def of(cls, fitter: Fitter, fusion: Fusion, config: EnsembleConfig) -> Self:
-        fused = fusion.recalibrate(fitter.merged(fusion))
-        areas, matches = fitter.areas(fused, IOUS), fitter.match(fused)
-        points = [
-            Curve.of(matches.of_class(label), count, 0.5).at(fusion.thresholds[name])
-            for label, (name, count) in enumerate(zip(fusion.classes, fitter.counts, strict=True))
-            if count
-        ]
-        _, recall, f1 = np.mean(points, axis=0)
-        map50 = areas[:, 0].mean()
-        return cls(map50, (map50 + areas.mean()) / 2, f1 if config.false_alarms is None else recall)
+        fused = fusion.recalibrate(fitter.merged(fusion)).split()
+        scores = evaluate(fitter.dataset.truth, fused, fusion.classes, fusion.thresholds)
+        operating = scores.f1 if config.false_alarms is None else scores.recall
+        return cls(scores.map50, (scores.map50 + scores.map50_95) / 2, operating)
 
     def trails(self, other: Self) -> bool:
         """Whether it is clearly worse, in AP or at its thresholds."""

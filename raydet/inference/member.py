@@ -47,11 +47,7 @@ class Member:
         grids = [windows(self.spec.tiling, image.shape[1], image.shape[0]) for image in images]
         tiles = [cut(image, window) for image, grid in zip(images, grids, strict=True) for window in grid]
         found = self._in_each(tiles, max(len(images), TILES_AT_ONCE))
-        return self.join_tiles(found, grids)
-
-    def join_tiles(self, found: Iterator[Detections], grids: Sequence[Ints]) -> list[Detections]:
-        """Each image's boxes, from those that were predicted for the tiles of its grid, in order."""
-        return [self._joined(list(islice(found, len(grid))), grid) for grid in grids]
+        return [self.join_tiles(list(islice(found, len(grid))), grid) for grid in grids]
 
     def _in_each(self, tiles: Sequence[Pixels], at_once: int) -> Iterator[Detections]:
         for start in range(0, len(tiles), at_once):
@@ -59,7 +55,8 @@ class Member:
             resized, matrices = zip(*map(self.spec.resize.apply, batch), strict=True)
             yield from map(self._finish, self.candidates(resized), matrices, batch)
 
-    def _joined(self, found: Sequence[Detections], grid: Ints) -> Detections:
+    def join_tiles(self, found: Sequence[Detections], grid: Ints) -> Detections:
+        """An image's boxes, from those of each tile of its `grid`."""
         return found[0] if len(grid) == 1 else self._suppressed(join(found, grid, self.spec.oriented))
 
     def _finish(self, found: Detections, matrix: Floats, tile: Pixels) -> Detections:

@@ -50,7 +50,7 @@ class Replica:
         found = [await self._predict(cut(image, window)) for window in grid]
         if len(found) == 1:
             return found[0]
-        return (await asyncio.to_thread(self.member.join_tiles, iter(found), [grid]))[0]
+        return await asyncio.to_thread(self.member.join_tiles, found, grid)
 
     async def time_tile(self, side: int) -> float:
         """The seconds that a blank square takes: the better of two tries, as the first is slow."""

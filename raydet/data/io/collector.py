@@ -76,6 +76,7 @@ class Collector:
         crowd: bool = False,
     ) -> None:
         """Add a `cx, cy, w, h, radians` box of the class `name`."""
+        self.check_box(box)
         if not name:
             raise ValueError("the box has no class. Name it, or remove it.")
         if CONTROL.search(name):
@@ -86,6 +87,9 @@ class Collector:
             raise LimitError(f"an image has more than {MAX_BOXES:,} boxes. Cut it up, or keep fewer.")
         label = self._labels.setdefault(unicodedata.normalize("NFC", name), len(self._labels))
         image.rows.append((*box, label, score, difficult, crowd))
+
+    def check_box(self, box: Sequence[float]) -> None:
+        """For a subclass to refuse more boxes than `add` does, with a `ValueError`."""
 
     def dataset(self) -> Dataset:
         samples = tuple(

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from raydet.boxes import from_polygon
 from raydet.data.dataset import Dataset
 from raydet.data.faults import Faults, LimitError, RefusalError, listing
-from raydet.data.io.collector import Collector, Image
+from raydet.data.io.collector import Collector
 from raydet.data.io.tree import Tree
 from raydet.data.names import IMAGE_FORMATS, IMAGE_SUFFIXES
 from raydet.errors import UserError, describe
@@ -46,17 +46,8 @@ class Reading(Collector):
         except UserError as error:
             self.faults.found.append(str(error))
 
-    def add(
-        self,
-        image: Image,
-        name: str,
-        box: Sequence[float],
-        score: float = 1,
-        difficult: bool = False,
-        crowd: bool = False,
-    ) -> None:
+    def check_box(self, box: Sequence[float]) -> None:
         _check_range(box)
-        super().add(image, name, box, score, difficult, crowd)
 
     def dataset(self) -> Dataset:
         notes = list(self.notes)
