@@ -1,15 +1,20 @@
-"""A bundle, fusion files and a run of format 1, from generated scenes, with the boxes that they gave then.
+"""A bundle, fusion files, runs and a sweep of format 1, from generated scenes, with what they gave then.
 
 Users hold files like these. Never write them again: if a test here fails, add a migration.
 """
 
+import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 import raydet
+from raydet.config import load_config
 from raydet.ensemble import apply_files
 
 STORED = Path(__file__).parent / "format-1"
@@ -40,3 +45,56 @@ def test_a_finished_run_keeps_its_weights_and_results_and_is_fused_anew(tmp_path
     for file, places in {"bundle/rcnn.safetensors": [earlier, run], "metrics.json": [earlier]}.items():
         assert all((place / file).read_bytes() == (STORED / "run" / file).read_bytes() for place in places)
     assert scores["val"].members["rcnn"].map50 == pytest.approx(0.14, abs=0.03)
+
+
+def mark_checkpoint(folder):
+    """Give the one checkpoint a first loss that no training gives. Returns its folder and its losses."""
+    (file,) = folder.glob("members/rcnn/*/checkpoint.pt")
+    state = torch.load(file, weights_only=True)
+    state["history"]["loss"][0] = -1.0
+    torch.save(state, file)
+    return file.parent, state["history"]["loss"]
+
+
+def losses(member):
+    return json.loads((member / "history.json").read_text())["loss"]
+
+
+@pytest.mark.long
+def test_a_stopped_run_continues_from_its_epoch(tmp_path):
+    run = shutil.copytree(STORED / "stopped-run", tmp_path / "run")
+    member, before = mark_checkpoint(run)
+    scores = raydet.run(run / "config.yaml", STORED / "scenes", run)
+    assert 1 < len(before) < len(losses(member)) == 12
+    assert losses(member)[: len(before)] == before
+    assert list(run.glob("members/rcnn/*")) == [member]
+    assert set(scores) == {"val", "test"}
+
+
+@pytest.mark.long
+def test_a_stopped_sweep_keeps_its_trials_continues_and_is_extended(tmp_path):
+    sweep = shutil.copytree(STORED / "sweep", tmp_path / "sweep")
+    member, before = mark_checkpoint(sweep)
+    ended = pd.read_csv(sweep / "trials.csv")
+    assert list(ended.state) == ["complete", "pruned"]
+    (weights,) = sweep.glob("members/rcnn/*/weights.safetensors")
+    with (
+        closing(sqlite3.connect(sweep / "study.db")) as study,
+        study,
+    ):  # so that no luck prunes the next trial
+        study.execute("UPDATE trial_intermediate_values SET intermediate_value = 0 WHERE step = 50")
+
+    trials = raydet.tune(sweep / "config.yaml", STORED / "scenes", sweep).trials
+    assert [(one.state, one.folder) for one in trials[:2]] == list(
+        zip(ended.state, ended.folder, strict=True)
+    )
+    assert [one.score for one in trials[:2]] == pytest.approx(list(ended.score))
+    assert [(one.number, sweep / one.folder) for one in trials[2:]] == [(2, member)]
+    assert trials[2].state == "complete"
+    assert losses(member)[: len(before)] == before
+
+    more = raydet.tune(load_config(sweep / "config.yaml", ["tune.trials=4"]), STORED / "scenes", sweep).trials
+    assert more[:3] == trials
+    assert more[3].settings == {"members.rcnn.train.lr": 0.005}
+    assert more[3].state != "failed"
+    assert weights.read_bytes() == (STORED / "sweep" / weights.relative_to(sweep)).read_bytes()
