@@ -1,10 +1,14 @@
+import json
 import os
 import socket
 import subprocess
 import sys
 import time
 import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 
@@ -150,6 +154,94 @@ class Bucket:
 @pytest.fixture
 def bucket(s3):
     return Bucket(s3)
+
+
+@pytest.fixture
+def autoscaler(free_port, wait_until):
+    """Ray's real autoscaler, on a head without CPUs. Its nodes are up to two processes of this machine.
+
+    `with autoscaler(gpus=True) as address:`. Each has one CPU, and a GPU that is declared but absent.
+    In the block, RAY_ADDRESS is the head's and RAY_API_SERVER_ADDRESS its dashboard's.
+    """
+    from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
+
+    from raydet.cluster.start import environment, sealed
+
+    def settings(gpus):
+        """The shipped file's shape, on the provider that Ray's own tests use."""
+        config = yaml.safe_load((Path(__file__).parents[1] / "cluster.yaml").read_text())
+        head, worker = (config["available_node_types"][name] for name in ("head", "gpu"))
+        small = {"CPU": 1, "GPU": int(gpus), "object_store_memory": 200_000_000}
+        kinds = {"ray.head.default": head | {"max_workers": 0}, "gpu": worker | {"resources": small}}
+        provider = {
+            "type": "external",
+            "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider",
+            "head_node_id": FAKE_HEAD_NODE_ID,
+        }
+        flags = "use_node_id_as_ip disable_node_updaters disable_launch_config_check launch_multiple"
+        return {key: [] for key in config if key.endswith("_commands")} | {
+            "cluster_name": "test",
+            "provider": provider | dict.fromkeys(flags.split(), True),
+            "available_node_types": {
+                name: kind | {"node_config": {}, "max_workers": min(kind["max_workers"], 2)}
+                for name, kind in kinds.items()
+            },
+            "head_node_type": "ray.head.default",
+            "max_workers": 2,
+            "upscaling_speed": 1,
+            "idle_timeout_minutes": 0.25,
+            "auth": {},
+            "file_mounts": {},
+            "cluster_synced_files": [],
+            "initialization_commands": [],
+        }
+
+    @contextmanager
+    def start(gpus=False, version=2):
+        address, dashboard = "127.0.0.1:6379", free_port()  # the provider's nodes know no other port
+        with socket.socket() as trial:
+            if trial.connect_ex(("127.0.0.1", 6379)) == 0:
+                pytest.skip("needs port 6379")
+        with sealed() as private:
+            Path(private, "nodes.json").write_text(json.dumps(settings(gpus)))
+            shared = {
+                "RAY_TMPDIR": private,
+                "RAY_ADDRESS": address,
+                "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}",
+                "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+            }
+            own = {"HOME": private, "RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+            own["RAY_enable_autoscaler_v2"] = str(version - 1)
+            if version == 2:
+                own |= dict.fromkeys(
+                    ["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], FAKE_HEAD_NODE_ID
+                )
+            command = [
+                "ray",
+                "start",
+                "--head",
+                "--block",
+                "--num-cpus=0",
+                "--num-gpus=0",
+                "--object-store-memory=200000000",
+            ]
+            command += [f"--dashboard-port={dashboard}", f"--autoscaling-config={private}/nodes.json"]
+            del os.environ["RAY_TRAIN_ENABLE_STATE_TRACKING"]
+            with environment(shared):
+                head = psutil.Popen(command, env=os.environ | own)
+                try:
+                    wait_until(
+                        lambda: not subprocess.run(["ray", "status"], capture_output=True).returncode, 120
+                    )
+                    yield address
+                finally:
+                    family = [head, *head.children(recursive=True)]
+                    for process in family:
+                        with suppress(psutil.NoSuchProcess):
+                            process.kill()
+                    psutil.wait_procs(family, timeout=10)
+
+    return start
 
 
 @pytest.fixture

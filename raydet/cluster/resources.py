@@ -1,18 +1,25 @@
 """What each member's workers get. Checked first: Ray waits for ever on a request that it cannot meet."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import ray
-from ray._private.state import state
-from ray._private.utils import get_num_cpus
 
+from raydet.cluster.private import HEAD, autoscaler_config, local_cpus
 from raydet.config import Resources
 from raydet.errors import UserError
 
-MOST_NODES = 1000  # of one kind, where the autoscaler sets no limit
+if TYPE_CHECKING:
+    import torch
+
+log = logging.getLogger(__name__)
+
+MOST_NODES = 1000  # of one kind, where the autoscaler's limit is higher
+DEFAULT_MAX_WORKERS = 2  # the autoscaler's
 
 
 def counted(number: float, noun: str) -> str:
@@ -23,6 +30,10 @@ def counted(number: float, noun: str) -> str:
 class Node:
     cpus: int
     gpus: int
+
+    @classmethod
+    def offering(cls, resources: Mapping[str, float]) -> "Node":
+        return cls(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
 
 
 @dataclass(frozen=True)
@@ -51,23 +62,47 @@ def local_node() -> Node:
     """This machine, within any container's limits."""
     import torch  # here, because the Serve ingress uses this module and has no other need of it
 
-    return Node(max(get_num_cpus(override_docker_cpu_warning=True), 1), torch.cuda.device_count())
+    return Node(local_cpus(), torch.cuda.device_count())
 
 
 def cluster_nodes() -> list[Node]:
-    offered = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0))) for resources in offered]
+    """The nodes that are up now."""
+    return [Node.offering(node["Resources"]) for node in ray.nodes() if node["Alive"]]
 
 
 def possible_nodes() -> list[Node]:
-    """The cluster at its largest: what its autoscaler may launch, if it has one."""
-    config = state.get_cluster_config()
-    grown = [
-        Node(int(group.resources.get("CPU", 0)), int(group.resources.get("GPU", 0)))
-        for group in (config.node_group_configs if config else ())
-        for _ in range(group.max_count if 0 <= group.max_count < MOST_NODES else MOST_NODES)
-    ]
-    return list((Counter(grown) | Counter(cluster_nodes())).elements())
+    """The cluster at its largest: the nodes that are up, and those that its autoscaler may launch.
+
+    If none of those has a CPU, this waits for the first worker, since nothing else tells what is to come.
+    """
+    session = ray.get_runtime_context().get_session_name()
+    config = ray.get(ray.remote(num_cpus=0, resources={HEAD: 0.001})(autoscaler_config).remote(session))
+    launchable = launchable_nodes(config) if config else []
+    if not any(node.cpus for node in [*launchable, *cluster_nodes()]):
+        log.info("Waiting for a node with CPUs to join the cluster")
+        ray.get(ray.remote(num_cpus=1)(lambda: None).remote())
+    return list((Counter(launchable) | Counter(cluster_nodes())).elements())
+
+
+def launchable_nodes(config: Mapping[str, Any]) -> list[Node]:
+    """The workers that an autoscaler's config allows, with as many of each kind as it allows."""
+    most, nodes = min(config.get("max_workers", DEFAULT_MAX_WORKERS), MOST_NODES), []
+    for name, kind in config["available_node_types"].items():
+        count = kind.get("max_workers", 0 if name == config["head_node_type"] else most)
+        nodes += [Node.offering(kind.get("resources", {}))] * min(count, most)
+    return nodes
+
+
+def beside_driver() -> dict[str, Any]:
+    """Options for a light actor that must outlast every worker, and keep no node from being let go."""
+    return {"num_cpus": 0, "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
+
+
+def assigned_device() -> "torch.device":
+    """The GPU that Ray gave this worker, if PyTorch can use it. One that has none still sees them all."""
+    import torch
+
+    return torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
 
 
 def allocate(wanted: Mapping[str, Resources], nodes: Sequence[Node], copies: int = 1) -> dict[str, Share]:
@@ -80,6 +115,11 @@ def allocate(wanted: Mapping[str, Resources], nodes: Sequence[Node], copies: int
     shares = {}
     for name, resources in wanted.items():
         gpus = min(total.gpus, 1) if resources.gpus is None else resources.gpus
+        if resources.workers > 1 and 0 < gpus < 1:
+            raise UserError(
+                f"members.{name}.resources: its workers cannot share a GPU, as NCCL refuses that. "
+                "Set gpus=1, or workers=1."
+            )
         hosts = [node for node in nodes if node.cpus and (node.gpus or not gpus)]
         # As many workers as can run at once on a node divide its CPUs.
         even = min(
@@ -103,6 +143,7 @@ def _at_once(node: Node, gpus: float, workers: int) -> int:
 
 
 def fit_together(shares: Sequence[Share], nodes: Sequence[Node]) -> bool:
+    """Whether the nodes have, in all, as much as the shares come to."""
     cpus = sum(share.workers * share.cpus for share in shares)
     gpus = sum(share.workers * share.gpus for share in shares)
     return cpus <= sum(node.cpus for node in nodes) and gpus <= sum(node.gpus for node in nodes) + 1e-9

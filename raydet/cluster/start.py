@@ -11,21 +11,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 import ray
-from ray._private import ray_constants
-from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 
+from raydet.cluster.private import in_ray_job, settings_read_again, start_options
 from raydet.cluster.resources import local_node
 from raydet.errors import UserError
 
 OBJECT_STORE_BYTES = 1 << 30  # it carries only label lists and the images in flight
-
-
-def in_ray_job() -> bool:
-    return RAY_JOB_CONFIG_JSON_ENV_VAR in os.environ
 
 
 def is_embedded(address: str | None) -> bool:
@@ -65,7 +59,7 @@ def _join(address: str) -> None:
 def _embedded() -> Iterator[None]:
     with sealed() as private:
         home, node = str(Path.home()), local_node()
-        with patch.dict(os.environ, HOME=private):
+        with environment({"HOME": private}):
             _init(
                 "local",
                 num_cpus=node.cpus,
@@ -73,7 +67,7 @@ def _embedded() -> Iterator[None]:
                 object_store_memory=OBJECT_STORE_BYTES,
                 include_dashboard=False,
                 runtime_env={"env_vars": {"HOME": home}},
-                _temp_dir=private,
+                **start_options(private),
             )
         yield
 
@@ -91,6 +85,7 @@ def sealed() -> Iterator[str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process for each member, of use only in a cloud
+        "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",  # another, for a dashboard that is not started
         "RAY_worker_niceness": "0",  # at Ray's own 15, any other work takes 95% of a worker's core
         "GLOO_SOCKET_IFNAME": _loopback_interface(),  # or torch looks up this machine's name
         "NCCL_SOCKET_IFNAME": _loopback_interface(),
@@ -100,19 +95,17 @@ def sealed() -> Iterator[str]:
         private = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="raydet-", dir="/tmp", ignore_cleanup_errors=True)
         )
-        stack.enter_context(_variables(settings))
-        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read at `import ray`
+        stack.enter_context(environment(settings))
+        stack.enter_context(settings_read_again())
         stack.callback(_shut_down, private)
         # Ray asks cloud metadata addresses where it runs, unless it finds this file in the home folder.
         Path(private, "ray_bootstrap_config.yaml").write_text("{}")
-        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
-        ray._raylet.Config.initialize("")
         yield private
 
 
 @contextmanager
-def _variables(settings: dict[str, str]) -> Iterator[None]:
-    """Restores only these. `patch.dict` would also undo what the caller's block does to the environment."""
+def environment(settings: dict[str, str]) -> Iterator[None]:
+    """Set these variables for the length of the block. What the block does to any others stays."""
     before = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
     try:

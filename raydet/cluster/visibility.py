@@ -6,7 +6,7 @@ from pathlib import Path
 
 import ray
 
-from raydet.cluster.start import in_ray_job
+from raydet.cluster.private import in_ray_job
 from raydet.errors import UserError
 from raydet.storage import Location, is_remote
 

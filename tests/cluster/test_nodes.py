@@ -16,11 +16,9 @@ import ray
 import requests
 import torch
 from ray.cluster_utils import Cluster
-from ray.core.generated.autoscaler_pb2 import ClusterConfig
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 import raydet
-from raydet.cluster.resources import Node, possible_nodes
 from raydet.cluster.start import connected, sealed
 from raydet.cluster.visibility import check_visible
 from raydet.config import load_config
@@ -167,13 +165,9 @@ def test_prediction_spreads_and_survives_a_bad_image(start_cluster, finished_run
     assert len(bucket.files("drawn")) == 40
 
 
-def test_a_path_of_the_drivers_alone_is_refused_and_an_autoscaler_is_believed(start_cluster, tmp_path):
+def test_a_path_of_the_drivers_alone_is_refused(start_cluster, tmp_path):
     cluster = start_cluster({"num_cpus": 0}, {"num_cpus": 1})
     with connected(cluster.address):
         check_visible([tmp_path])
         with pytest.raises(UserError, match="cannot see this"):
             check_visible([Path(f"/proc/self/task/{os.getpid()}")])  # it exists in this process only
-
-        plan = ClusterConfig(node_group_configs=[{"resources": {"CPU": 8, "GPU": 1}, "max_count": 2}])
-        ray._private.worker.global_worker.gcs_client.report_cluster_config(plan.SerializeToString())
-        assert possible_nodes().count(Node(8, 1)) == 2

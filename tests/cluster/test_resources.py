@@ -39,6 +39,11 @@ def test_asking_for_more_than_exists_is_refused(resources, nodes):
         allocate({"a": resources}, nodes)
 
 
+def test_workers_of_one_member_may_not_share_a_gpu():
+    with pytest.raises(UserError, match=r"members\.a\.resources: its workers cannot share a GPU"):
+        allocate({"a": Resources(workers=2, gpus=0.5)}, [Node(8, 4)])
+
+
 def test_a_share_names_only_what_it_holds():
     assert str(Share(1, 1, 0)) == "1 CPU"
     assert str(Share(2, 4, 0.5)) == "2 workers, each with 4 CPUs and 0.5 GPUs"

@@ -1,0 +1,80 @@
+"""All that raydet takes from Ray's private names and habits, each with its reason.
+
+tests/cluster/test_private.py tells whether a new Ray has changed any.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+import yaml
+from ray._private import ray_constants
+from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
+from ray._private.utils import get_num_cpus
+
+HEAD = "node:__internal_head__"  # a resource of the head alone; no label tells it from the workers
+POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+def in_ray_job() -> bool:
+    """Whether `ray job submit` started this process. The runtime context cannot say before `ray.init`."""
+    return RAY_JOB_CONFIG_JSON_ENV_VAR in os.environ
+
+
+def local_cpus() -> int:
+    """The CPUs that `ray.init` would count, within a container's limits, without starting Ray."""
+    return max(get_num_cpus(override_docker_cpu_warning=True), 1)
+
+
+def start_options(folder: str) -> dict[str, str]:
+    """For `ray.init`, to keep its files in `folder`. RAY_TMPDIR would make its sockets' paths longer."""
+    return {"_temp_dir": folder}
+
+
+@contextmanager
+def settings_read_again() -> Iterator[None]:
+    """A block in which Ray obeys the environment's token and its limit to 127.0.0.1.
+
+    Ray reads both once, when it is imported. raydet knows only later whether it starts Ray or joins one.
+    """
+    before = ray_constants.ENABLE_RAY_CLUSTER
+    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.env_bool("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", before)
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+    ray._raylet.Config.initialize("")
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def autoscaler_config(session: str) -> dict[str, Any] | None:
+    """What the autoscaler may launch, in the form of cluster.yaml, or None without one. Call it on the head.
+
+    No autoscaler publishes its node types, so this reads them where the autoscaler does: in the file that
+    `ray start --autoscaling-config` named, or in KubeRay's RayCluster.
+    """
+    for process in psutil.process_iter(["cmdline"]):
+        options = dict(word.partition("=")[::2] for word in process.info["cmdline"] or ())
+        if session in options.get("--logs-dir", "") and "--autoscaling-config" in options:
+            return yaml.safe_load(Path(process.cwd(), options["--autoscaling-config"]).read_bytes())
+    if name := os.environ.get("RAY_CLUSTER_NAME"):
+        from ray.autoscaler._private.kuberay.node_provider import KubernetesHttpApiClient
+
+        try:
+            namespace = os.environ.get("RAY_CLUSTER_NAMESPACE") or POD_NAMESPACE.read_text()
+            return kuberay_config(KubernetesHttpApiClient(namespace).get(f"rayclusters/{name}"))
+        except OSError:  # KubeRay lets the head read this only if the cluster autoscales
+            return None
+    return None
+
+
+def kuberay_config(cluster: dict[str, Any]) -> dict[str, Any] | None:
+    """A RayCluster resource as its autoscaler sees it."""
+    from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+
+    grows = cluster["spec"].get("enableInTreeAutoscaling")
+    return _derive_autoscaling_config_from_ray_cr(cluster) if grows else None
