@@ -41,8 +41,8 @@ def main(
                 trials[pool.submit(_train, job)] = row, job
         for trial in as_completed(trials):
             (row, job), seconds = trials[trial], trial.result()
-            row.scores.append(sweep.objective(job.predictions["val"], sweep.config.ensemble))
-            print(f"{row.name}, seed {job.train.seed}: {row.scores[-1]:.3f} in {seconds:.0f} s, {job.folder}")
+            row.scores.append(sweep.objective(job.folder.predictions["val"], sweep.config.ensemble))
+            print(f"{row.name}, seed {job.train.seed}: {row.scores[-1]:.3f} in {seconds:.0f} s")
     write_ablation(out / "ablation.csv", rows)
 
 

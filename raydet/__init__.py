@@ -12,6 +12,7 @@ if "OMP_WAIT_POLICY" not in os.environ:
 # Loaded on first use: torch and Ray take seconds to import, and scoring needs neither.
 _HOMES = {
     "Detections": "boxes",
+    "MissingMembersError": "pipeline.run",
     "UserError": "errors",
     "export": "inference.export",
     "import_model": "inference.importing",

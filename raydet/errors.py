@@ -11,7 +11,15 @@ class UserError(Exception):
     """A mistake that the user can fix. The message names the file, the cause and the fix."""
 
 
-class NoSpaceError(UserError):
+class MemberError(UserError):
+    """One member cannot be trained, which need not stop the others."""
+
+
+class StorageError(UserError):
+    """A place cannot be read or written, whatever the settings are."""
+
+
+class NoSpaceError(StorageError):
     """A disk or a quota is full."""
 
 

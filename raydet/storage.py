@@ -1,4 +1,4 @@
-"""Places on S3. All other code works on local files, so these are copied down and up."""
+"""Remote places, such as S3. All other code works on local files, so these are copied down and up."""
 
 import os
 import tempfile
@@ -7,27 +7,29 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import filelock
 
-from raydet.errors import UserError, needing_space
+from raydet import remote
+from raydet.errors import UserError
 from raydet.files import atomic
 
-SCHEME = "s3://"
+SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs", "file")  # those of pyarrow, and so of Ray
 TRANSFERS = 16
 
-Location = Path | str  # a path, or an s3:// URL
+Location = Path | str  # a path, or a URL
 Stamp = tuple[int, int]  # size, and time of the last change
 
 
 def is_remote(location: Location) -> bool:
     scheme, separator, _ = str(location).partition("://")
-    if separator and scheme.isalnum() and scheme != "s3":
-        raise UserError(f"{location}: raydet reads no {scheme}:// address. Give a path, or an s3:// URL.")
-    return str(location).startswith(SCHEME)
+    if separator and scheme.isalnum() and scheme not in SCHEMES:
+        raise UserError(
+            f"{location}: raydet reads no {scheme}:// address. Give a path, or a URL such as s3:// or gs://."
+        )
+    return bool(separator) and scheme in SCHEMES
 
 
 def below(location: Location, name: str) -> Location:
@@ -36,7 +38,7 @@ def below(location: Location, name: str) -> Location:
 
 @dataclass(frozen=True)
 class Store:
-    """A local folder, and the one on S3 that it is a copy of. Without a `url`, nothing is ever copied."""
+    """A local folder, and the remote one that it is a copy of. Without a `url`, nothing is ever copied."""
 
     path: Path
     url: str | None = None
@@ -64,28 +66,28 @@ class Store:
     def names(self) -> list[str]:
         """Of what lies at the top, without hidden files."""
         if self.url:
-            found = [info.base_name for info in _listing(self.url, recursive=False)]
+            found = [info.base_name for info in _listing(self.url, recursive=False).values()]
         else:
             found = [path.name for path in self.path.glob("*")]
         return [name for name in found if not name.startswith(".")]
 
     def pull(self, *paths: Path) -> None:
-        """Make these files or folders what they are on S3."""
+        """Make these files or folders what the remote ones are."""
         if self.url is None:
             return
         for path in paths:
-            remote = {path / name: stamp for name, stamp in list_remote(str(self.locate(path))).items()}
-            for gone in set(_files(path)) - remote.keys():
+            there = {path / name: stamp for name, stamp in list_remote(str(self.locate(path))).items()}
+            for gone in set(_files(path)) - there.keys():
                 gone.unlink()
                 self.synced.pop(gone, None)
-            stale = [file for file, stamp in remote.items() if _stamp(file) != stamp]
+            stale = [file for file, stamp in there.items() if _stamp(file) != stamp]
             _each(lambda file: download(str(self.locate(file)), file), stale)
             for file in stale:
-                os.utime(file, ns=(remote[file][1],) * 2)
-            self.synced.update({file: _stamp(file) for file in remote})
+                os.utime(file, ns=(there[file][1],) * 2)
+            self.synced.update({file: _stamp(file) for file in there})
 
     def push(self) -> None:
-        """Repeat on S3 what has changed here, in the order in which it was written."""
+        """Repeat remotely what has changed here, in the order in which it was written."""
         if self.url is None:
             return
         stamps = {file: stamp for file in _files(self.path) if (stamp := _stamp(file))}
@@ -100,24 +102,24 @@ class Store:
             file.unlink(missing_ok=True)
             self.synced.pop(file, None)
             if self.url and "" in list_remote(url := str(self.locate(file))):
-                with _s3(url) as (system, key):
-                    system.delete_file(key)
+                remote.call(url, lambda system, key: system.delete_file(key))
 
 
 def cache_folder() -> Path:
-    """One of raydet's own, since whatever S3 does not have is deleted from it."""
+    """One of raydet's own, since whatever the storage does not have is deleted from it."""
     return Path(os.environ.get("RAYDET_CACHE") or Path.home() / ".cache").resolve() / "raydet-s3"
 
 
 def fetch(location: Location) -> Path:
-    """A local file or folder as it is. One on S3 is brought up to date in this machine's cache."""
+    """A local file or folder as it is. A remote one is brought up to date in this machine's cache."""
     if not is_remote(location):
         return Path(location)
-    bucket, *parts = _key(str(location)).split("/")
-    store = Store(cache_folder() / bucket, SCHEME + bucket)
-    path = store.path.joinpath(*parts)
+    root, inside = remote.split(str(location))
+    name = root.removeprefix("s3://").replace("://", "+")  # no bucket's name has a plus
+    store = Store(cache_folder() / name, root)
+    path = store.path / inside
     store.path.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(cache_folder() / f".{bucket}.lock"):
+    with filelock.FileLock(cache_folder() / f".{name}.lock"):
         store.pull(path)
     if not store.synced:
         raise UserError(f"{location}: no such file or folder. Check the URL.")
@@ -144,58 +146,38 @@ def written(location: Location) -> Iterator[Path]:
 
 def list_remote(url: str) -> dict[str, Stamp]:
     """The files below a folder by their names there, without hidden ones. A file lists itself, as ""."""
-    found = {
-        info.path.removeprefix(_key(url)).lstrip("/"): (info.size, info.mtime_ns)
-        for info in _listing(url, recursive=True)
-        if info.is_file
-    }
+    found = {name: (info.size, info.mtime_ns) for name, info in _listing(url, True).items() if info.is_file}
     return {name: found[name] for name in sorted(found) if "/." not in f"/{name}"}
 
 
 def download(url: str, path: Path) -> None:
     from pyarrow import fs
 
-    with atomic(path) as scratch, _s3(url) as (system, key), needing_space(path):
-        fs.copy_files(key, str(scratch), system, fs.LocalFileSystem())
+    with atomic(path) as scratch:
+        remote.call(url, lambda system, key: fs.copy_files(key, str(scratch), system, fs.LocalFileSystem()))
 
 
 def upload(path: Path, url: str) -> None:
     from pyarrow import fs
 
-    with _s3(url) as (system, key):
+    def send(system: fs.FileSystem, key: str) -> None:
+        if system.type_name not in ("s3", "gcs"):  # these need no folders
+            system.create_dir(key.rpartition("/")[0])
         fs.copy_files(str(path), key, fs.LocalFileSystem(), system)
 
+    remote.call(url, send)
 
-def _listing(url: str, recursive: bool) -> list[Any]:
+
+def _listing(url: str, recursive: bool) -> dict[str, Any]:
     from pyarrow import fs
 
-    with _s3(url) as (system, key):
+    def look(system: fs.FileSystem, key: str) -> dict[str, fs.FileInfo]:
         if (info := system.get_file_info(key)).is_file:
-            return [info]
-        return system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=recursive))
+            return {"": info}
+        found = system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=recursive))
+        return {info.path.removeprefix(key).lstrip("/"): info for info in found}
 
-
-@contextmanager
-def _s3(url: str) -> Iterator[tuple[Any, str]]:
-    key = _key(url)
-    try:
-        yield _bucket(key.partition("/")[0]), key
-    except OSError as error:
-        raise UserError(f"{url}: {error}. Check the URL, and the AWS_* variables on every node.") from error
-
-
-@cache
-def _bucket(name: str) -> Any:
-    from pyarrow import fs
-
-    return fs.FileSystem.from_uri(SCHEME + name)[0]
-
-
-def _key(url: str) -> str:
-    key = url.removeprefix(SCHEME).rstrip("/")
-    if {"", ".", ".."} & set(key.split("/")):
-        raise UserError(f"{url}: not a URL of the form s3://BUCKET/PATH. Correct it.")
-    return key
+    return remote.call(url, look)
 
 
 def _files(path: Path) -> list[Path]:

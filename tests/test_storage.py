@@ -55,8 +55,8 @@ def test_a_wrong_url_is_named(bucket, path, message):
 
 
 def test_another_scheme_is_not_taken_for_a_local_folder():
-    with pytest.raises(UserError, match="reads no gs://"):
-        is_remote("gs://bucket/runs")
+    with pytest.raises(UserError, match="reads no ftp://"):
+        is_remote("ftp://host/runs")
 
 
 def test_a_file_that_cannot_be_uploaded_is_kept(bucket):

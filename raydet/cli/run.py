@@ -23,9 +23,12 @@ Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as data.max_boxes=100."),
 ]
-Data = Annotated[str, typer.Option(help="The labelled images: a folder or a label file, here or at s3://.")]
+Data = Annotated[
+    str, typer.Option(help="The labelled images: a folder or a label file, here or at a URL such as s3://.")
+]
 Out = Annotated[
-    str, typer.Option(help="The run folder, here or at s3://. Give the same one again to continue.")
+    str,
+    typer.Option(help="The run folder, here or at a URL such as s3://. Give the same one again to continue."),
 ]
 Address = Annotated[
     str | None, typer.Option(help="A Ray cluster to join. Without it, Ray runs on this machine.")
@@ -43,7 +46,13 @@ def run(
 ) -> None:
     """Train the members, calibrate and fuse them, score the result, and bundle it."""
     recipe = _read(config, overrides, data, format=format, encoding=encoding)
-    _print_run(raydet.run(recipe, data, out, address), out)
+    from raydet.pipeline.run import MissingMembersError
+
+    try:
+        _print_run(raydet.run(recipe, data, out, address), out)
+    except MissingMembersError as error:
+        _print_run(error.scores, out)
+        raise
 
 
 def train(

@@ -37,8 +37,8 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Share:
-    """One member's worker group."""
+class Scaling:
+    """One member's worker group, as in Ray Train's `ScalingConfig`."""
 
     workers: int
     cpus: int  # each
@@ -105,14 +105,14 @@ def assigned_device() -> "torch.device":
     return torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
 
 
-def allocate(wanted: Mapping[str, Resources], nodes: Sequence[Node], copies: int = 1) -> dict[str, Share]:
+def allocate(wanted: Mapping[str, Resources], nodes: Sequence[Node], copies: int = 1) -> dict[str, Scaling]:
     """Fill in what is unset: a GPU for each worker if there are any, and an even part of the CPUs.
 
     `copies` of each member are to run side by side.
     """
     total = Node(sum(node.cpus for node in nodes), sum(node.gpus for node in nodes))
     workers = copies * sum(resources.workers for resources in wanted.values())
-    shares = {}
+    scalings = {}
     for name, resources in wanted.items():
         gpus = min(total.gpus, 1) if resources.gpus is None else resources.gpus
         if resources.workers > 1 and 0 < gpus < 1:
@@ -125,25 +125,25 @@ def allocate(wanted: Mapping[str, Resources], nodes: Sequence[Node], copies: int
         even = min(
             (node.cpus // _at_once(node, gpus, math.ceil(workers / len(hosts))) for node in hosts), default=1
         )
-        share = Share(resources.workers, resources.cpus or max(even, 1), gpus)
-        if not share.copies(nodes):
+        scaling = Scaling(resources.workers, resources.cpus or max(even, 1), gpus)
+        if not scaling.copies(nodes):
             where = (
                 "this machine has" if len(nodes) == 1 else f"the cluster's {len(nodes)} nodes have, in all,"
             )
             raise UserError(
-                f"members.{name}.resources: no room for {share}: "
+                f"members.{name}.resources: no room for {scaling}: "
                 f"{where} {counted(total.cpus, 'CPU')} and {counted(total.gpus, 'GPU')}. Ask for less."
             )
-        shares[name] = share
-    return shares
+        scalings[name] = scaling
+    return scalings
 
 
 def _at_once(node: Node, gpus: float, workers: int) -> int:
     return min(workers, node.gpus * math.floor(1 / gpus)) if gpus else workers
 
 
-def fit_together(shares: Sequence[Share], nodes: Sequence[Node]) -> bool:
-    """Whether the nodes have, in all, as much as the shares come to."""
-    cpus = sum(share.workers * share.cpus for share in shares)
-    gpus = sum(share.workers * share.gpus for share in shares)
+def fit_together(scalings: Sequence[Scaling], nodes: Sequence[Node]) -> bool:
+    """Whether the nodes have, in all, as much as the scalings come to."""
+    cpus = sum(scaling.workers * scaling.cpus for scaling in scalings)
+    gpus = sum(scaling.workers * scaling.gpus for scaling in scalings)
     return cpus <= sum(node.cpus for node in nodes) and gpus <= sum(node.gpus for node in nodes) + 1e-9

@@ -15,7 +15,7 @@ def check_lasting(out: Location) -> None:
     if in_ray_job() and not is_remote(out) and "working_dir_files" in Path(out).resolve().parts:
         raise UserError(
             f"{out}: lies in the job's working directory, which Ray deletes. "
-            "Give an absolute path on shared storage, or an s3:// URL."
+            "Give an absolute path on shared storage, or a URL such as s3://."
         )
 
 
@@ -34,6 +34,6 @@ def unseen(paths: Sequence[Path]) -> UserError | None:
         if not path.exists():
             return UserError(
                 f"{path}: a worker on {socket.gethostname()} cannot see this. Use storage that every node "
-                "mounts at the same path, or an s3:// URL."
+                "mounts at the same path, or a URL such as s3://."
             )
     return None

@@ -20,20 +20,36 @@ from raydet.files import sha256
 FORMAT_VERSION = 1
 
 
-class MemberSpec(Section):
-    """All that decides a member's boxes, given its weights."""
+class NetworkSpec(Section):
+    """The network and what it is shown: all of a member that its weights depend on."""
 
     architecture: Architecture
     levels: Levels = None  # how files are decoded; the same for all members of a bundle
     tiling: Tiling | None = None
     resize: Resize  # of each tile
     oriented: bool
-    min_score: Fraction = 0.001
-    nms_iou: Fraction
-    max_boxes: PositiveInt
     labels: list[NonNegativeInt | None] | None = (
         None  # a frozen member's classes as the bundle's; None drops one
     )
+
+
+class Suppression(Section):
+    """Which of the network's boxes are kept. It decides only prediction."""
+
+    min_score: Fraction = 0.001
+    nms_iou: Fraction = 0.5
+    max_boxes: PositiveInt = 300
+
+
+class MemberSpec(Suppression, NetworkSpec):
+    """All that decides a member's boxes, given its weights."""
+
+    @property
+    def suppression(self) -> Suppression:
+        return Suppression(**self.model_dump(include=set(Suppression.model_fields)))
+
+    def suppressing(self, suppression: Suppression) -> Self:
+        return self.model_copy(update=suppression.model_dump())
 
 
 class ProbeBox(Section):

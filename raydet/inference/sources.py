@@ -1,4 +1,4 @@
-"""The images and videos that a user points `predict` at, on this machine or on S3."""
+"""The images and videos that a user points `predict` at, on this machine or in remote storage."""
 
 import logging
 import tempfile
@@ -11,7 +11,7 @@ from raydet.data.faults import listing
 from raydet.data.io.tree import walk
 from raydet.data.names import DRAWN, HEAT, IMAGE_FORMATS, IMAGE_SUFFIXES, UNDECODED_SUFFIXES, VIDEO_SUFFIXES
 from raydet.errors import UserError
-from raydet.storage import SCHEME, Location, below, download, is_remote, list_remote
+from raydet.storage import Location, below, download, is_remote, list_remote
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def by_name(sources: Sequence[Location]) -> dict[str, Location]:
 
 
 def _as_path(source: Location) -> PurePosixPath:
-    return PurePosixPath("/", str(source).removeprefix(SCHEME))
+    return PurePosixPath("/", str(source).partition("://")[2] if is_remote(source) else source)
 
 
 def _names(source: Location) -> list[str]:

@@ -1,6 +1,6 @@
 """A member of an existing bundle, as the start of another. Finding one needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from raydet.errors import UserError
@@ -8,14 +8,16 @@ from raydet.inference.manifest import MemberSpec, read_manifest, weights_file
 
 
 @dataclass(frozen=True)
-class Trained:
+class BundledMember:
     spec: MemberSpec
     weights: Path
     classes: list[str | None]  # the name of each of the network's classes; None where the bundle drops it
     imported: bool  # raydet did not train it
+    labels: list[int | None] = field(default_factory=list)  # the new data's class for each of `classes`
+    frozen: bool = False  # it only predicts
 
 
-def find_trained(path: Path) -> Trained | None:
+def find_trained(path: Path) -> BundledMember | None:
     """The member at `path`: a bundle of one, or BUNDLE/NAME.safetensors. None for any other file."""
     if path.is_file() and not (path.suffix == ".safetensors" and path.with_name("manifest.json").is_file()):
         return None
@@ -28,4 +30,4 @@ def find_trained(path: Path) -> Trained | None:
     spec, classes = manifest.members[names[0]].spec, manifest.fusion.classes
     labels = spec.labels or range(len(classes))
     known = [None if label is None else classes[label] for label in labels]
-    return Trained(spec, files[names[0]], known, imported=manifest.fusion.selection.recipe is None)
+    return BundledMember(spec, files[names[0]], known, imported=manifest.fusion.selection.recipe is None)

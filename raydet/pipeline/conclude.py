@@ -1,21 +1,30 @@
 """From the members' saved predictions to a run's results."""
 
 import logging
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+import ray
+import torch
 from pydantic import BaseModel, RootModel
+from ray.util.queue import Queue
 
 from raydet.boxes import Detections
+from raydet.cluster.messages import logging_to, receiving
+from raydet.cluster.resources import Scaling, cluster_nodes
+from raydet.cluster.visibility import unseen
 from raydet.data.io.predictions import read_predictions, write_predictions
 from raydet.data.pixels.similar import with_twins
 from raydet.ensemble import fit_fallbacks, fit_fusion
+from raydet.errors import UserError, needing_space
 from raydet.files import write_text
 from raydet.inference.bundle import save_bundle
 from raydet.metrics import Scores, evaluate, own_thresholds
 from raydet.pipeline.costs import measure
+from raydet.pipeline.folder import set_aside
 from raydet.pipeline.plan import Plan
 from raydet.report import study_ensemble, write_report
+from raydet.training.job import on_this_node, shared_files
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +37,54 @@ class SplitScores(BaseModel):
 Metrics = RootModel[dict[str, SplitScores]]
 
 
-def conclude(plan: Plan, out: Path) -> None:
-    """Fit the fusion on val, then score, bundle and report. metrics.json comes last, and marks the end."""
+def conclude_on_a_worker(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str]) -> None:
+    """`conclude`, on a node like those of the members. Ray must be connected."""
+    largest = max((scalings[name] for name in plan.jobs), key=lambda one: (one.gpus, one.cpus))
+    worker = replace(largest, workers=1)
+    if not worker.copies(cluster_nodes()):
+        log.info("Waiting for the cluster to offer %s", worker)
+    task = ray.remote(num_cpus=worker.cpus, num_gpus=worker.gpus, max_calls=1)(_conclude_here)
+    plan.store.push()
+    with receiving() as queue:
+        running = task.remote(plan, scalings, missing, worker.cpus, queue)
+        try:
+            mistake = ray.get(running)
+        finally:
+            ray.cancel(running, force=True)
+    if mistake:
+        raise mistake
+    plan.store.pull(plan.store.path / "metrics.json")
+
+
+def _conclude_here(
+    plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str], threads: int, queue: Queue
+) -> UserError | None:
+    torch.set_num_threads(threads)
+    first = next(iter(plan.jobs.values()))
+    try:
+        if mistake := unseen(shared_files(first)):
+            return mistake
+        with logging_to(queue), needing_space(plan.store), on_this_node(first) as here:
+            store = here.folder.store
+            jobs = {
+                name: replace(job, folder=replace(job.folder, store=store)) for name, job in plan.jobs.items()
+            }
+            store.pull(*(job.folder.path for job in jobs.values()))
+            set_aside(store)  # what a try on a node that was lost has left
+            conclude(replace(plan, dataset=here.dataset, jobs=jobs, store=store), scalings, missing)
+            store.push()
+    except UserError as error:
+        return error  # if raised, it would arrive wrapped in a traceback
+    return None
+
+
+def conclude(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str]) -> None:
+    """Fit the fusion on val, then score, bundle and report. metrics.json comes last, and marks the end.
+
+    `missing` are the members that failed, each with its cause.
+    """
     log.info("Calibrating, fusing and bundling")
+    out, jobs = plan.store.path, {name: job for name, job in plan.jobs.items() if name not in missing}
     marked = with_twins(plan.dataset)
     splits = {split: marked.split(split) for split in plan.scored}
     if twins := sum(bool(sample.twin) for sample in marked.split("test").samples):
@@ -39,11 +93,14 @@ def conclude(plan: Plan, out: Path) -> None:
             twins,
         )
     found = {
-        split: {name: read_predictions(job.predictions[split], dataset) for name, job in plan.jobs.items()}
+        split: {name: read_predictions(job.folder.predictions[split], dataset) for name, job in jobs.items()}
         for split, dataset in splits.items()
     }
     val, config = splits["val"], plan.config.ensemble
-    facts, costs_from = measure(plan.jobs, val)
+    config = config.model_copy(
+        update={"weights": {name: config.weights[name] for name in jobs if name in config.weights}}
+    )
+    facts, costs_from = measure(jobs, scalings, val)
     latency_ms = {name: one.latency_ms for name, one in facts.items() if one.latency_ms}
     fusion = fit_fusion(val, found["val"], config, latency_ms)
     log.info("The ensemble is %s: %s.", " + ".join(fusion.members), fusion.recipe)
@@ -69,15 +126,14 @@ def conclude(plan: Plan, out: Path) -> None:
         _say_false_alarms(split, truth, [fusion.operating(boxes) for boxes in fused])
     if scores["val"].ensemble.learnt_nothing:
         log.warning("The members have learnt nothing: they find next to none of val's objects.")
-    chosen = {name: (job.spec, job.weights) for name, job in plan.jobs.items() if name in fusion.members}
+    chosen = {name: (job.spec, job.folder.weights) for name, job in jobs.items() if name in fusion.members}
     fallbacks = fit_fallbacks(val, found["val"], fusion, config)
     save_bundle(out / "bundle", chosen, fusion, fallbacks, plan.config.serve, plan.seen)
     test = (
         (splits["test"], found["test"]) if "test" in splits and scores["test"].ensemble.has_objects else None
     )
-    write_report(
-        out / "report.html", study_ensemble(fusion, config, (val, found["val"]), test, facts, costs_from)
-    )
+    study = study_ensemble(fusion, config, (val, found["val"]), test, facts, costs_from)
+    write_report(out / "report.html", replace(study, missing=list(missing.values())))
     write_text(out / "metrics.json", Metrics(scores).model_dump_json(indent=1))
 
 

@@ -1,87 +1,41 @@
 """The run folder. What lies at its top always comes from the recipe and data that it last started with."""
 
-import json
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
-
-import filelock
 
 from raydet.data.io.formats.csv import write_labels
 from raydet.data.io.groups import write_groups
-from raydet.errors import UserError, needing_space
 from raydet.files import write_text
 from raydet.pipeline.plan import Plan
+from raydet.pipeline.record import locked, write_record
 from raydet.safe_yaml import as_yaml
 from raydet.storage import Store
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 RESULTS = ("metrics.json", "bundle", "predictions", "report.html")
 
 
 @contextmanager
-def held(store: Store, command: str) -> Iterator[dict[str, Any] | None]:
-    """Keep others out of the folder of `run` or `tune`. Yields its record, or None if the folder is new."""
-    record = store.path / f"{command}.json"
-    if (names := store.names()) and record.name not in names:
-        raise UserError(
-            f"{store}: holds files that are not from a raydet {command}. Choose a new or empty folder."
-        )
-    try:
-        store.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(store.path / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(
-            f"{store}: another {command} is using this folder. Wait for it, or choose another."
-        ) from None
-    except OSError as error:
-        raise UserError(f"{store}: {error.strerror}. Choose another folder.") from error
-    with lock, needing_space(store):
-        store.pull(*(store.path / name for name in names if name not in ("members", "earlier")))
-        yield _read_record(store, record) if record.exists() else None
-        store.push()
-
-
-def write_record(store: Store, command: str, fingerprint: str, **more: Any) -> None:
-    record = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint, **more}
-    write_text(store.path / f"{command}.json", json.dumps(record, indent=1))
-
-
-def _read_record(store: Store, file: Path) -> dict[str, Any]:
-    try:
-        record = json.loads(file.read_bytes())
-        if record["format_version"] > FORMAT_VERSION:
-            raise UserError(
-                f"{store.locate(file)}: format {record['format_version']} is from a newer raydet. "
-                "Upgrade raydet."
-            )
-        return record | {"fingerprint": record["fingerprint"]}
-    except (ValueError, KeyError, TypeError):
-        raise UserError(
-            f"{store.locate(file)}: not the record of a raydet {file.stem}. Choose a new or empty folder."
-        ) from None
-
-
-@contextmanager
-def claimed(plan: Plan) -> Iterator[None]:
+def opened(plan: Plan) -> Iterator[None]:
     """Hold the folder for one run, with the results of any other recipe or data moved out of the way."""
     store = plan.store
-    with held(store, "run") as record:
+    with locked(store, "run") as record:
         if record and record["fingerprint"] != plan.fingerprint:
             set_aside(store)
-        members = {name: f"members/{name}/{job.folder.name}" for name, job in plan.jobs.items()}
-        write_record(store, "run", plan.fingerprint, members=members)
+        members = {name: f"members/{name}/{job.folder.fingerprint}" for name, job in plan.jobs.items()}
+        write_record(store, "run", plan.fingerprint, plan.naming, members=members)
         write_text(store.path / "config.yaml", as_yaml(plan.config.model_dump(exclude_none=True)))
         _write_splits(store.path, plan)
         store.push()
-        store.pull(*(job.folder for job in plan.jobs.values()))
+        store.pull(*(job.folder.path for job in plan.jobs.values()))
         yield
+        with suppress(OSError):
+            (store.path / "checkpoints").rmdir()  # if every member has ended
 
 
 def _write_splits(out: Path, plan: Plan) -> None:

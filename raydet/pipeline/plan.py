@@ -7,17 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from raydet.config import Config, DataConfig
+from raydet.config import Config, DataConfig, TrainConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.faults import Faults
 from raydet.data.pixels.levels import Levels, choose_levels, holds, misfit
 from raydet.data.seen import Seen
 from raydet.errors import UserError
-from raydet.inference.manifest import MemberSpec
+from raydet.inference.manifest import MemberSpec, Suppression
+from raydet.inference.trained import BundledMember
 from raydet.pipeline.inputs import Inputs, digest
+from raydet.pipeline.record import read_naming
 from raydet.pipeline.start import find_start, identity, resolve
 from raydet.storage import Location, Store
-from raydet.training.job import Inheritance, Job, Start
+from raydet.training.folder import MemberFolder
+from raydet.training.job import Job, Start
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +37,16 @@ class Plan:
     fingerprint: str  # of all that decides the run's results
     store: Store  # the run folder
     seen: Seen
+    naming: Suppression  # see `read_naming`
 
 
-def make_plan(config: Config, data: Location | Inputs, out: Path | Store) -> Plan:
+def make_plan(
+    config: Config, data: Location | Inputs, out: Path | Store, naming: Suppression | None = None
+) -> Plan:
+    """Check a recipe against the data, and decide each member's job. `naming` is the run folder's if None."""
     inputs = data if isinstance(data, Inputs) else Inputs(config, data)
     store = out if isinstance(out, Store) else Store(out.resolve())
+    naming = naming or read_naming(store, "run")
     starts = {name: find_start(config, name, inputs.labels, store.path) for name in config.members}
     resolved = {name: resolve(config, name, start, inputs.labels) for name, start in starts.items()}
     contents, dataset = inputs.contents, inputs.dataset
@@ -52,43 +60,33 @@ def make_plan(config: Config, data: Location | Inputs, out: Path | Store) -> Pla
         spec = spec.model_copy(update={"levels": levels})
         _warn_of_shrinking(name, spec, dataset.split("train").samples, member.frozen)
         members[name] = member.model_copy(update={"model": model})
-        # The folder's name covers all that decides the weights, so a stale result can never be found in it.
-        decisive = (
-            spec.model_dump(exclude_none=True),
-            identity(start),
-            member.train.model_dump(),
-            contents["train"],
-            contents["val"],
-        )
-        folder = store.path / "members" / name / digest(decisive)
-        predictions = {
-            split: folder / f"{split}-{digest([contents[split], REVISION])}.csv" for split in scored
-        }
-        jobs[name] = Job(
-            name,
-            folder,
-            spec,
-            start,
-            member.train,
-            member.resources,
-            dataset,
-            predictions,
+        folder = MemberFolder(
             store,
-            inputs.mirrors,
+            name,
+            fingerprint=training_digest(spec.suppressing(naming), start, member.train, contents),
+            splits={split: digest([contents[split], REVISION]) for split in scored},
+            suffix="" if spec.suppression == naming else f"-{digest(spec.suppression.model_dump())}",
         )
+        jobs[name] = Job(name, spec, start, member.train, member.resources, dataset, inputs.mirrors, folder)
 
-    folders = {name: job.folder.name for name, job in jobs.items()}
+    folders = {name: job.folder.fingerprint + job.folder.suffix for name, job in jobs.items()}
     groups = [sample.group for sample in dataset.samples]  # they decide the fusion's folds
     settings = config.model_dump(include={"ensemble", "serve"})
     fingerprint = digest([folders, contents, groups, settings, REVISION])
     config = config.model_copy(update={"members": members})
-    return Plan(config, dataset, scored, jobs, fingerprint, store, inputs.seen)
+    return Plan(config, dataset, scored, jobs, fingerprint, store, inputs.seen, naming)
+
+
+def training_digest(spec: MemberSpec, start: Start, train: TrainConfig, contents: Mapping[str, str]) -> str:
+    """A fingerprint of a member's settings, its starting weights, and the train and val images."""
+    settings = spec.model_dump(exclude_none=True), identity(start), train.model_dump()
+    return digest([*settings, contents["train"], contents["val"]])
 
 
 def _levels(config: DataConfig, inputs: Inputs, starts: Mapping[str, Start]) -> Levels:
     """The scaling of deep images: the recipe's, or a starting bundle's, or the one that fits train."""
     spans = inputs.spans
-    bundled = {name: start for name, start in starts.items() if isinstance(start, Inheritance)}
+    bundled = {name: start for name, start in starts.items() if isinstance(start, BundledMember)}
     frozen = {start.spec.levels for start in bundled.values() if start.frozen}
     levels: Levels
     if config.levels != "auto":

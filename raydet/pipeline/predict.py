@@ -44,9 +44,9 @@ def predict(
     writer = _Writer(draw_to, heatmaps_to)
     with ExitStack() as stack:
         if address:  # Ray takes seconds to import
-            from raydet.cluster.predict import spread
             from raydet.cluster.start import connected
             from raydet.cluster.visibility import check_lasting
+            from raydet.inference.spread import spread
 
             for place in filter(None, (out, draw_to, heatmaps_to)):
                 check_lasting(place)

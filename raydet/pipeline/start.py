@@ -1,6 +1,7 @@
 """What a member starts from, and the network that follows from it."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from raydet.detectors.transfer import match_classes
 from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.inference.manifest import MemberSpec
-from raydet.inference.trained import find_trained
-from raydet.training.job import Inheritance, Start
+from raydet.inference.trained import BundledMember, find_trained
+from raydet.training.job import Start
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +54,14 @@ def find_start(config: Config, name: str, dataset: Dataset, out: Path) -> Start:
         log.warning("%s: %s has no class called %s, so %s.", name, path, listing(unseen), fate)
     if member.frozen and config.data.tile and not (trained.imported or member.model.tile):
         log.info("%s: it is tiled as in its training. To change that, set members.%s.model.tile.", name, name)
-    return Inheritance(trained.spec, trained.weights, labels, member.frozen, trained.imported)
+    return replace(trained, labels=labels, frozen=member.frozen)
 
 
 def resolve(config: Config, name: str, start: Start, dataset: Dataset) -> tuple[ModelConfig, MemberSpec]:
     """The member's `model` section with its defaults filled in, and the spec that it stands for."""
     given, classes, labels = config.members[name].model, len(dataset.classes), None
     if given.name is None:
-        assert isinstance(start, Inheritance), "the config and `find_start` have checked"
+        assert isinstance(start, BundledMember), "the config and `find_start` have checked"
         model = ModelConfig(**start.spec.resize.model_dump() | given.model_dump(exclude_unset=True))
         architecture = start.spec.architecture
         if start.frozen:
@@ -88,7 +89,7 @@ def _tiling(model: ModelConfig, data: DataConfig, start: Start) -> Tiling | None
     `data.tile` overrules that only for one that trains on, or that was imported with no tiling on record.
     """
     size = model.tile or data.tile
-    if isinstance(start, Inheritance) and model.name is None and model.tile is None:
+    if isinstance(start, BundledMember) and model.name is None and model.tile is None:
         settled = start.frozen and not start.imported
         if settled or not size:
             return start.spec.tiling
@@ -97,6 +98,6 @@ def _tiling(model: ModelConfig, data: DataConfig, start: Start) -> Tiling | None
 
 def identity(start: Start) -> Any:
     """What a fingerprint must cover: a file's content, wherever it lies."""
-    if isinstance(start, Inheritance):
+    if isinstance(start, BundledMember):
         return sha256(start.weights), start.labels, start.frozen
     return sha256(start) if isinstance(start, Path) else "pretrained" if start else "scratch"

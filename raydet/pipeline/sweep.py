@@ -9,7 +9,8 @@ from raydet.config import Config, Settings, changed, checked
 from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.pipeline.inputs import Inputs, digest
-from raydet.pipeline.plan import Plan, make_plan
+from raydet.pipeline.plan import Plan, make_plan, training_digest
+from raydet.pipeline.record import read_naming
 from raydet.storage import Location, Store, fetch
 from raydet.training.job import Job
 from raydet.training.optimizer import with_defaults
@@ -42,6 +43,7 @@ class Sweep:
             self._check_key(key)
         self.member = self._member(keys)
         self.inputs = Inputs(config, data, self._starting_weights())
+        self.naming = read_naming(store, "tune")
         base = self.plan({})
         self.job = base.jobs[self.member]
 
@@ -67,7 +69,7 @@ class Sweep:
         self.objective = Objective(self.member, base.dataset.split("val"), partners)
         self.fingerprint = digest(
             [
-                self.job.folder.name,
+                training_digest(self.job.spec, self.job.start, self.job.train, self.inputs.contents),
                 self.tune.model_dump(include={"space", "rows", "grace_percent"}),
                 list(self.space.rows) if isinstance(self.space, Grid) else None,  # Optuna fixes their order
                 [config.ensemble.model_dump(), {name: _content(files[name]) for name in files}]
@@ -86,12 +88,12 @@ class Sweep:
         config = checked(tree, "the recipe")
         if self.tune.partners:
             config.ensemble.check_members([self.member, *self.tune.partners])
-        return make_plan(config, self.inputs, self.store)
+        return make_plan(config, self.inputs, self.store, self.naming)
 
     def job_of(self, plan: Plan) -> Job:
         """It predicts on val alone."""
         job = plan.jobs[self.member]
-        return replace(job, predictions={"val": job.predictions["val"]})
+        return replace(job, folder=replace(job.folder, splits={"val": job.folder.splits["val"]}))
 
     def _member(self, keys: list[str]) -> str:
         members = self.config.members

@@ -2,31 +2,46 @@
 
 import logging
 import uuid
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any
 
 from optuna.trial import FrozenTrial
 from sqlalchemy import URL
 
-from raydet.cluster.resources import allocate, local_node
+from raydet.cluster.resources import (
+    Node,
+    Scaling,
+    allocate,
+    cluster_nodes,
+    counted,
+    local_node,
+    possible_nodes,
+)
 from raydet.cluster.start import connected, is_embedded
-from raydet.cluster.tune import Common, Task, pauses, run_trials, trial_share
 from raydet.cluster.visibility import check_lasting, check_visible
 from raydet.config import Config, Settings, as_config
 from raydet.errors import UserError
 from raydet.files import write_text
-from raydet.pipeline import folder
 from raydet.pipeline.plan import REVISION
+from raydet.pipeline.record import locked, write_record
 from raydet.pipeline.sweep import Sweep
 from raydet.safe_yaml import as_yaml
 from raydet.storage import Location, Store
+from raydet.training.checkpoints import remove_all_checkpoints
+from raydet.training.job import shared_files
 from raydet.training.prepare import prepare
 from raydet.tuning import results
-from raydet.tuning.ledger import Ledger
-from raydet.tuning.space import Grid
+from raydet.tuning.search import TrialSpec
+from raydet.tuning.space import RANDOM_TRIALS, Grid
+from raydet.tuning.study import Study
+from raydet.tuning.trials import Common, pauses, run_trials
 
 log = logging.getLogger(__name__)
+
+SIDE_BY_SIDE = 4  # trials, or a quarter of a search if that is more: the rest have results to learn from
 
 
 @dataclass(frozen=True)
@@ -41,22 +56,49 @@ def tune(config: Config | Location, data: Location, out: Location, address: str 
     """Run the recipe's `tune` section. Called again it continues, also with more trials or seeds."""
     config = as_config(config)
     check_lasting(out)
-    with Store.at(out) as store:
+    with ExitStack() as stack:
+        if on_cluster := not is_embedded(address):
+            stack.enter_context(connected(address))
+        store = stack.enter_context(Store.at(out))
         sweep = Sweep(config, data, store)
-        if is_embedded(address):
-            allocate({sweep.member: sweep.job.resources}, [local_node()])
-        with folder.held(store, "tune") as record:
-            ledger = _open_ledger(sweep, record)
-            if ledger.has_work():
-                _run(sweep, ledger, address)
-            return _conclude(sweep, ledger)
+        scaling, at_once = trials_at_once(sweep, possible_nodes() if on_cluster else [local_node()])
+        study = _open_study(sweep, stack.enter_context(locked(store, "tune")))
+        if study.has_work():
+            _run(sweep, study, scaling, at_once)
+        return _conclude(sweep, study)
 
 
-def _open_ledger(sweep: Sweep, record: dict[str, Any] | None) -> Ledger:
+def trials_at_once(sweep: Sweep, nodes: list[Node]) -> tuple[Scaling, int]:
+    """What each trial gets, and how many run side by side."""
+    resources, settings = sweep.job.resources, sweep.tune
+    if settings.concurrent:
+        wanted = settings.concurrent
+    elif resources.gpus == 0 or not any(node.gpus for node in nodes):
+        wanted = SIDE_BY_SIDE
+    elif isinstance(sweep.space, Grid):
+        wanted = sum(node.cpus for node in nodes)
+    else:
+        wanted = max(SIDE_BY_SIDE, settings.trials // 4)
+    scaling = allocate({sweep.member: resources}, nodes, wanted)[sweep.member]
+    at_once = min(wanted, scaling.copies(nodes))
+    if (
+        not isinstance(sweep.space, Grid)
+        and RANDOM_TRIALS + 1 < settings.trials < at_once + RANDOM_TRIALS
+        and settings.concurrent
+    ):
+        log.warning(
+            "With %d of %d trials at once, all are drawn at random. Lower tune.concurrent.",
+            at_once,
+            settings.trials,
+        )
+    return scaling, at_once
+
+
+def _open_study(sweep: Sweep, record: dict[str, Any] | None) -> Study:
     store, own_file = sweep.store, sweep.tune.storage is None
     if not record or not record["fingerprint"]:
         # Until its weights are fetched and its database is open, the folder stays free for other settings.
-        folder.write_record(store, "tune", "")
+        write_record(store, "tune", "", sweep.naming)
         prepare(sweep.job)
         name, revision = _new_name(sweep), REVISION
     elif (record["fingerprint"], record["own_file"]) == (sweep.fingerprint, own_file):
@@ -67,48 +109,60 @@ def _open_ledger(sweep: Sweep, record: dict[str, Any] | None) -> Ledger:
             "tune.concurrent and the resources may change: choose a new folder for this one."
         )
     url = sweep.tune.storage or URL.create("sqlite", database=str(store.path / "study.db")).render_as_string()
-    ledger = Ledger(url, name, sweep.space, partial(_record, sweep))
+    study = Study(url, name, sweep.space, partial(_record, sweep))
     if revision != REVISION and sweep.tune.partners:  # the score is the fusion's, so it has changed
         log.info("The earlier trials are scored again, as this raydet fuses differently.")
-        ledger.rescore(name := _new_name(sweep), partial(_saved_score, sweep))
-    folder.write_record(store, "tune", sweep.fingerprint, study=name, own_file=own_file, revision=REVISION)
+        study.rescore(name := _new_name(sweep), partial(_saved_score, sweep))
+    write_record(
+        store, "tune", sweep.fingerprint, sweep.naming, study=name, own_file=own_file, revision=REVISION
+    )
     write_text(store.path / "config.yaml", as_yaml(sweep.config.model_dump(mode="json", exclude_unset=True)))
-    return ledger
+    return study
 
 
 def _new_name(sweep: Sweep) -> str:
     return f"{sweep.member}-{uuid.uuid4().hex[:6]}"  # sweeps may share a database
 
 
+def _spec(sweep: Sweep, trial: FrozenTrial) -> TrialSpec:
+    plan = sweep.plan(trial.user_attrs["settings"])
+    job = sweep.job_of(plan)
+    begun = PurePosixPath(trial.user_attrs.get("folder", job.folder.fingerprint)).name
+    if begun != job.folder.fingerprint:  # format 1 gave a trial with other prediction settings its own folder
+        job = replace(job, folder=replace(job.folder, fingerprint=begun, suffix=""))
+    job.folder.pull()
+    return TrialSpec(job, plan.config.ensemble)
+
+
 def _saved_score(sweep: Sweep, trial: FrozenTrial, percent: int) -> float:
     """From the boxes that a trial saved at that share of its training."""
-    plan = sweep.plan(trial.user_attrs["settings"])
-    job = replace(sweep.job_of(plan), folder=sweep.store.path / trial.user_attrs["folder"])
-    sweep.store.pull(job.folder)
-    epoch = pauses(job.train, sweep.tune.grace_percent).get(percent)
-    files = job.folder.glob(replace(job, pause=epoch).pause_file.name if epoch else f"val-{'?' * 12}.csv")
+    spec = _spec(sweep, trial)
+    folder, epoch = spec.job.folder, pauses(spec.job.train, sweep.tune.grace_percent).get(percent)
+    files = folder.path.glob(folder.val_after(epoch).name if epoch else f"val-{'?' * 12}{folder.suffix}.csv")
     if not (file := min(files, default=None)):
         raise UserError(
-            f"{sweep.store.locate(job.folder)}: trial {trial.number}'s val predictions are gone, so it "
+            f"{sweep.store.locate(folder.path)}: trial {trial.number}'s val predictions are gone, so it "
             "cannot be scored as new trials are. Put them back, or choose a new folder."
         )
-    return sweep.objective(file, plan.config.ensemble)
+    return sweep.objective(file, spec.ensemble)
 
 
-def _run(sweep: Sweep, ledger: Ledger, address: str | None) -> None:
-    def task_for(trial: FrozenTrial) -> Task:
-        plan = sweep.plan(trial.user_attrs["settings"])
-        job = sweep.job_of(plan)
-        ledger.note(trial, "folder", job.folder.relative_to(sweep.store.path).as_posix())
-        sweep.store.pull(job.folder)
-        prepare(job)
-        return Task(job, plan.config.ensemble)
+def _run(sweep: Sweep, study: Study, scaling: Scaling, at_once: int) -> None:
+    def prepared(trial: FrozenTrial) -> TrialSpec:
+        spec = _spec(sweep, trial)
+        study.note(trial, "folder", spec.job.folder.path.relative_to(sweep.store.path).as_posix())
+        prepare(spec.job)
+        return spec
 
-    with connected(address):
-        check_visible(sweep.job.shared_files())
-        share, at_once = trial_share(sweep.member, sweep.job.resources, sweep.tune.concurrent)
+    with connected():
+        check_visible(shared_files(sweep.job))
+        log.info("Up to %s at once, each on %s", counted(at_once, "trial"), scaling)
+        if not scaling.copies(cluster_nodes()):
+            log.info("Waiting for the cluster to offer %s", scaling)
         grace = 100 if isinstance(sweep.space, Grid) else sweep.tune.grace_percent
-        run_trials(ledger, task_for, Common(sweep.job.dataset, sweep.objective, share, grace), at_once)
+        common = Common(sweep.job.dataset, sweep.objective, scaling, grace)
+        run_trials(study, prepared, common, at_once, sweep.store)
+    remove_all_checkpoints(sweep.store)
 
 
 def _record(sweep: Sweep, ended: list[FrozenTrial]) -> list[results.Outcome]:
@@ -118,8 +172,8 @@ def _record(sweep: Sweep, ended: list[FrozenTrial]) -> list[results.Outcome]:
     return trials
 
 
-def _conclude(sweep: Sweep, ledger: Ledger) -> Tuned:
-    out, ended = sweep.store.path, ledger.ended()
+def _conclude(sweep: Sweep, study: Study) -> Tuned:
+    out, ended = sweep.store.path, study.ended()
     trials = _record(sweep, ended)
     if not (scores := results.completed(trials)):
         raise UserError(

@@ -68,6 +68,7 @@ class Study:
     verdict: Verdict | None = None
     held_out: bool = True  # False if these are the images that the fusion was chosen on
     costs_from: str = ""  # where latency and parameters were measured
+    missing: Sequence[str] = ()  # for each member that failed, its name and the cause
 
 
 def study_detector(name: str, dataset: Dataset, found: Sequence[Detections]) -> Study:

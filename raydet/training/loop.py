@@ -7,7 +7,6 @@ from contextlib import closing
 from copy import deepcopy
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,56 +15,65 @@ from raydet.boxes import Detections
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.io.predictions import write_predictions
 from raydet.data.pixels.images import Pixels, read_image
-from raydet.detectors.protocol import as_input
-from raydet.errors import UserError
-from raydet.files import atomic, write_text
+from raydet.detectors.protocol import Detector, as_input
+from raydet.errors import MemberError
+from raydet.files import write_text
+from raydet.inference.manifest import MemberSpec, Suppression
 from raydet.inference.member import Member, load_detector, save_weights
+from raydet.inference.trained import BundledMember
 from raydet.metrics import evaluate
 from raydet.training import group
 from raydet.training.batches import Batch, Epoch, steps_per_epoch, stream
-from raydet.training.job import History, Inheritance, Job
+from raydet.training.folder import History
+from raydet.training.job import Job
 from raydet.training.learner import Learner
 from raydet.training.progress import Progress, validates
+from raydet.training.session import Session
 
 GPU_BATCH = 4  # images
 
 
-def work(job: Job, device: torch.device) -> None:
+def work(job: Job, device: torch.device, session: Session | None = None) -> None:
     """What each worker runs: the rest of the training, then the predictions that are missing."""
-    job.store.pull(job.folder)
+    folder, session = job.folder, session or Session(job.folder)
     # All act on what the first worker sees, before it writes anything.
-    trained, missing = group.gather((job.weights.exists(), job.missing_predictions()))[0]
-    if not trained:
-        _train(job, device)
-        group.gather(None)  # the others wait for the first one's files
-        if job.pause:
-            return
-        job.store.pull(job.weights)
-    member = Member(job.spec, load_detector(job.spec, job.weights, device))
+    trained, missing = group.gather((folder.weights.exists(), folder.missing_predictions()))[0]
+    if trained and job.pause:
+        return
+    if trained:
+        detector = load_detector(job.spec, folder.weights, device)
+    else:
+        detector, epoch = _train(job, device, session)
+        if job.pause:  # a job with other prediction settings may have trained beyond it
+            missing = {"val": folder.val_after(epoch)} if epoch == job.pause else {}
     for split, path in missing.items():
-        if group.rank() == 0:
-            job.report(job.status().model_copy(update={"stage": "predicting"}))
         dataset = job.dataset.split(split)
-        _save(job, path, dataset, _predict(member, dataset))
+        if group.rank() == 0 and not job.pause:
+            session.show(job.train.epochs, 1, f"predicting on {split}")
+        found = _predict(Member(job.spec, detector), dataset)
+        if group.rank() == 0:
+            write_predictions(
+                path, dataset.classes, zip((s.name for s in dataset.samples), found, strict=True)
+            )
 
 
-def _train(job: Job, device: torch.device) -> None:
-    train, val = job.dataset.split("train"), job.dataset.split("val")
-    steps = steps_per_epoch(train, job.train, job.spec.tiling)
-    learner = Learner(load_detector(job.spec, job.initial, device), job.train, steps)
+def _train(job: Job, device: torch.device, session: Session) -> tuple[Detector, int]:
+    """Returns the best epoch's detector, or at a pause the last one's; and the number of finished epochs."""
+    train, val, folder = job.dataset.split("train"), job.dataset.split("val"), job.folder
+    steps, spec = steps_per_epoch(train, job.train, job.spec.tiling), _for_validation(job.spec, val)
+    learner = Learner(load_detector(spec, folder.initial, device), job.train, steps)
     history, best = History(), None
-    if job.checkpoint.exists():
-        saved = torch.load(job.checkpoint, map_location="cpu", weights_only=True)
-        learner.load_state_dict(saved["learner"])
+    if saved := session.load():
+        learner.load_state_dict(saved.pop("learner"))
         history, best = History(**saved["history"]), saved["best"]
-    elif isinstance(job.start, Inheritance):
+    elif isinstance(job.start, BundledMember):
         # Weights that work here rely on their norms' statistics, which a few batches, or padded ones, would
         # replace at any learning rate. Weights from unlike images learn faster with new statistics.
-        found = _predict(Member(job.spec, learner.average), val)
+        found = _predict(Member(spec, learner.average), val)
         if not evaluate(val.truth, found, val.classes).learnt_nothing:
             learner.fix_statistics()
 
-    epochs, spec = range(len(history.loss) + 1, (job.pause or job.train.epochs) + 1), job.spec
+    epochs = range(len(history.loss) + 1, (job.pause or job.train.epochs) + 1)
     views = partial(
         Epoch,
         train,
@@ -77,29 +85,34 @@ def _train(job: Job, device: torch.device) -> None:
         levels=spec.levels,
     )
     with (
-        closing(Progress(job, steps, learner.steps + 1)) as progress,
+        closing(Progress(job, session, steps, learner.steps + 1)) as progress,
         closing(stream(views, epochs, device)) as batches,
     ):
         for epoch in epochs:
             history.loss.append(_train_epoch(job, learner, islice(batches, steps), epoch, progress))
+            metrics = {"epoch": epoch, "loss": history.loss[-1]}
             if validates(job, epoch):
-                history.val_map50[epoch] = _validate(job, learner, val, epoch, progress)
+                metrics["val_map50"] = history.val_map50[epoch] = _validate(spec, learner, val, progress)
                 if history.best_epoch == epoch:
                     best = deepcopy(learner.average.state_dict())
-            if group.rank() == 0:
-                state = {"learner": learner.state_dict(), "history": history.model_dump(), "best": best}
-                # Given a path, PyTorch would not say that the disk is full.
-                with atomic(job.checkpoint) as scratch, scratch.open("wb") as file:
-                    torch.save(state, file)
-                job.store.push()
+            state = {"learner": learner.state_dict(), "history": history.model_dump(), "best": best}
+            session.save(state, metrics)
 
-    if group.rank() == 0 and not job.pause:
+    if not job.pause:
         assert best, "the last epoch is always validated"
-        write_text(job.history_file, history.model_dump_json(indent=1))
-        save_weights(best, job.weights)
-        job.checkpoint.unlink()
-        job.initial.unlink()
-        job.store.push()
+        learner.average.load_state_dict(best)
+        if group.rank() == 0:
+            write_text(folder.history_file, history.model_dump_json(indent=1))
+            save_weights(best, folder.weights)
+            folder.checkpoint.unlink(missing_ok=True)
+            folder.initial.unlink()
+    return learner.average, len(history.loss)
+
+
+def _for_validation(spec: MemberSpec, val: Dataset) -> MemberSpec:
+    """The best epoch must not depend on the settings that decide only prediction."""
+    most = max(len(sample.objects) for sample in val.samples)
+    return spec.suppressing(Suppression(max_boxes=max(Suppression().max_boxes, 3 * most)))
 
 
 def _train_epoch(
@@ -112,7 +125,7 @@ def _train_epoch(
         try:
             losses = learner.step(as_input(images, learner.device), targets)
         except FloatingPointError:
-            raise UserError(
+            raise MemberError(
                 f"{job.name}: training diverged in epoch {epoch}: the loss or its gradient is not finite. "
                 f"Lower members.{job.name}.train.lr, which is {learner.config.lr:g}."
             ) from None
@@ -123,13 +136,11 @@ def _train_epoch(
     return float(np.mean(group.gather(float(total)))) / learner.steps_per_epoch
 
 
-def _validate(job: Job, learner: Learner, val: Dataset, epoch: int, progress: Progress) -> float:
+def _validate(spec: MemberSpec, learner: Learner, val: Dataset, progress: Progress) -> float:
     started = time.monotonic()
-    progress.update(stage="validating")
+    progress.show("validating")
     learner.agree()
-    found = _predict(Member(job.spec, learner.average), val)
-    if epoch == job.pause:
-        _save(job, job.pause_file, val, found)
+    found = _predict(Member(spec, learner.average), val)
     map50 = evaluate(val.truth, found, val.classes).map50
     progress.validated(learner.steps, map50, time.monotonic() - started)
     return map50
@@ -153,9 +164,3 @@ def _predict(member: Member, dataset: Dataset) -> list[Detections]:
         return found
 
     return group.share_out(share, dataset.samples)
-
-
-def _save(job: Job, path: Path, dataset: Dataset, found: list[Detections]) -> None:
-    if group.rank() == 0:
-        write_predictions(path, dataset.classes, zip((s.name for s in dataset.samples), found, strict=True))
-        job.store.push()

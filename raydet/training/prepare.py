@@ -12,15 +12,17 @@ from raydet.detectors.transfer import transfer
 from raydet.errors import UserError
 from raydet.files import write_text
 from raydet.inference.member import Member, load_detector, save_weights
-from raydet.training.job import History, Inheritance, Job, Status
+from raydet.inference.trained import BundledMember
+from raydet.training.folder import History
+from raydet.training.job import Job
 
 log = logging.getLogger(__name__)
 
 
 def prepare(job: Job) -> None:
     """Write the weights that training starts from, or a frozen member's final ones."""
-    job.report(Status())
-    if job.weights.exists() or job.initial.exists():
+    folder = job.folder
+    if folder.weights.exists() or folder.initial.exists():
         return
     torch.manual_seed(job.train.seed)
     try:
@@ -37,19 +39,19 @@ def prepare(job: Job) -> None:
             "their upright hulls and scored against the oriented boxes, so tilted objects will cost it.",
             job.name,
         )
-    if isinstance(job.start, Inheritance) and job.start.frozen:
-        write_text(job.history_file, History().model_dump_json())
-        save_weights(detector.state_dict(), job.weights)
+    if isinstance(job.start, BundledMember) and job.start.frozen:
+        write_text(folder.history_file, History().model_dump_json())
+        save_weights(detector.state_dict(), folder.weights)
     else:
         weights = deepcopy(detector.state_dict())
         _try_a_step(job, detector)
-        save_weights(weights, job.initial)
-    job.store.push()
+        save_weights(weights, folder.initial)
+    folder.store.push()
 
 
 def _starting_detector(job: Job) -> Detector:
     start = job.start
-    if not isinstance(start, Inheritance):
+    if not isinstance(start, BundledMember):
         detector = job.spec.architecture.build()
         if not detector.initialise(start) and start:
             log.warning(

@@ -1,4 +1,4 @@
-"""A training run's account of itself: the status that the driver shows, and TensorBoard's curves."""
+"""A training run's account of itself: the line that the user sees, and TensorBoard's curves."""
 
 import time
 from typing import Any
@@ -6,21 +6,25 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 
 from raydet.training import group
-from raydet.training.job import Job, Status
+from raydet.training.job import Job
+from raydet.training.session import Session
 
-INTERVAL = 2.0  # seconds between status updates
+INTERVAL = 2.0  # seconds between updates
 
 
 class Progress:
     """Only the first worker writes. Time left counts the steps and the validations still to come."""
 
-    def __init__(self, job: Job, steps_per_epoch: int, first_step: int) -> None:
-        self.job, self.steps_per_epoch, self.first_step = job, steps_per_epoch, first_step
-        self.status = Status(stage="training")
+    def __init__(self, job: Job, session: Session, steps_per_epoch: int, first_step: int) -> None:
+        self.job, self.session = job, session
+        self.steps_per_epoch, self.first_step = steps_per_epoch, first_step
+        self.epoch, self.fraction, self.seconds_left, self.loss = 0, 0.0, 0.0, 0.0
+        self.val_map50: float | None = None
         self.started, self.written = time.monotonic(), 0.0
         self.validations: list[float] = []
         # Purging hides the steps that a killed run logged after its last checkpoint.
-        self.board = SummaryWriter(job.folder / "logs", purge_step=first_step) if group.rank() == 0 else None
+        logs = job.folder.path / "logs"
+        self.board = SummaryWriter(logs, purge_step=first_step) if group.rank() == 0 else None
 
     def step(self, step: int, lr: float, losses: dict[str, Any]) -> None:
         """After each optimiser step, counted from 1."""
@@ -35,25 +39,24 @@ class Progress:
         # Until one is timed, guess that predicting an image costs as much as training on one.
         guess = per_step / config.batch_size * len(self.job.dataset.split("val").samples)
         passes = sum(validates(self.job, later) for later in range(epoch, config.epochs + 1))
-        passes += len(self.job.predictions)
-        self.update(
-            stage="training",
-            epoch=epoch,
-            fraction=step / total,
-            seconds_left=per_step * (total - step) + passes * (self.validations or [guess])[-1],
-            loss=float(sum(losses.values())),
-        )
+        passes += len(self.job.folder.splits)
+        self.epoch, self.fraction, self.loss = epoch, step / total, float(sum(losses.values()))
+        self.seconds_left = per_step * (total - step) + passes * (self.validations or [guess])[-1]
+        self.show()
         self.log(step, {"lr": lr} | {f"loss/{name}": float(loss) for name, loss in losses.items()})
 
     def validated(self, step: int, map50: float, seconds: float) -> None:
         self.validations.append(seconds)
-        self.update(val_map50=map50)
+        self.val_map50 = map50
         self.log(step, {"val/map50": map50})
 
-    def update(self, **changes: Any) -> None:
-        self.status = self.status.model_copy(update=changes)
+    def show(self, stage: str = "") -> None:
+        minutes, seconds = divmod(round(self.seconds_left), 60)
+        parts = [f"epoch {self.epoch}/{self.job.train.epochs}", stage or f"loss {self.loss:.3f}"]
+        if self.val_map50 is not None:
+            parts.append(f"val mAP50 {self.val_map50:.3f}")
         if self.board:
-            self.job.report(self.status)
+            self.session.show(self.epoch, self.fraction, ", ".join([*parts, f"{minutes}:{seconds:02d} left"]))
 
     def log(self, step: int, values: dict[str, float]) -> None:
         if self.board:

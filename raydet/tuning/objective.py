@@ -23,7 +23,9 @@ class Objective:
         return "ensemble's val mAP50" if self.partners else "val mAP50"
 
     def __call__(self, predictions: Path, ensemble: EnsembleConfig) -> float:
-        boxes = read_predictions(predictions, self.val)
+        return self.of_boxes(read_predictions(predictions, self.val), ensemble)
+
+    def of_boxes(self, boxes: list[Detections], ensemble: EnsembleConfig) -> float:
         if self.partners:
             found = self.partners | {self.member: boxes}
             boxes = cross_validated(self.val, found, fit_fusion(self.val, found, ensemble))

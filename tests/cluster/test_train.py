@@ -1,25 +1,29 @@
 """On real Ray."""
 
 import os
+import re
 import subprocess
 import threading
-import time
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 import pytest
 import ray
 import ray.train.torch
 import torch
+from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
+from raydet.cluster.resources import allocate, possible_nodes
 from raydet.cluster.start import connected
-from raydet.cluster.train import train_members
 from raydet.detectors.protocol import as_input
-from raydet.errors import UserError
 from raydet.inference.member import load_detector
 from raydet.training import group
 from raydet.training.batches import Epoch
+from raydet.training.checkpoints import new_name, saved_files
 from raydet.training.learner import Learner
+from raydet.training.loop import work
+from raydet.training.members import train_members
 
 pytestmark = pytest.mark.skipif(os.cpu_count() < 2, reason="needs two CPUs")
 
@@ -45,7 +49,7 @@ def test_two_workers_gradients_are_the_mean_of_their_own(make_job, tmp_path, mon
 
     def gradients(job, rank):
         cpu = torch.device("cpu")
-        learner = Learner(load_detector(job.spec, job.initial, cpu), job.train, 1)
+        learner = Learner(load_detector(job.spec, job.folder.initial, cpu), job.train, 1)
         images, targets = Epoch(job.dataset.split("train"), job.spec.resize, job.train, 1, rank, workers=2)[0]
         learner.backward(as_input(images, cpu), targets)
         return {key: p.grad for key, p in learner.detector.named_parameters() if p.grad is not None}
@@ -74,26 +78,67 @@ def test_two_workers_gradients_are_the_mean_of_their_own(make_job, tmp_path, mon
             ).norm() < 1e-3 * mean.norm()
 
 
-def test_a_killed_worker_costs_no_finished_epoch(make_job):
-    job, killed = make_job("yolo", "resources.workers=2", "train.epochs=12", "train.val_every=6"), []
+def train(*jobs):
+    nodes = possible_nodes()
+    return train_members(jobs, allocate({job.name: job.resources for job in jobs}, nodes), nodes)
+
+
+def training_workers():
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if "RayTrainWorker" in " ".join(process.cmdline()):
+                found.append(process)
+    return found
+
+
+def test_a_killed_worker_costs_no_finished_epoch(make_job, wait_until):
+    job = make_job("yolo", "resources.workers=2", "train.epochs=12", "train.val_every=6")
 
     def kill_a_worker():
-        while not job.checkpoint.exists():
-            time.sleep(0.05)
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                if "RayTrainWorker" in " ".join(process.cmdline()):
-                    killed.append(process)
-        killed[0].kill()
+        wait_until(lambda: list(job.folder.store.path.glob("checkpoints/*/*snapshot.json")))
+        training_workers()[0].kill()
 
     threading.Thread(target=kill_a_worker, daemon=True).start()
-    train_members([job])
-    assert killed
-    assert job.done
-    assert len(job.history().loss) == 12
-    assert len(list((job.folder / "logs").iterdir())) == 2  # one log for each start
+    assert not train(job)
+    assert job.folder.done
+    assert len(job.folder.history().loss) == 12
+    _, second = sorted((job.folder.path / "logs").iterdir())  # one log for each start
+    assert min(event.step for event in EventFileLoader(str(second)).Load() if event.step) > 2
+    assert not saved_files(job.folder)[1]
 
 
-def test_a_workers_user_error_reaches_the_caller(make_job):
-    with pytest.raises(UserError, match="diverged"):
-        train_members([make_job("yolo", "train.lr=1e30")])
+def test_a_checkpoint_that_was_cut_off_gives_way_to_the_one_before(make_job, caplog):
+    caplog.set_level("INFO", "raydet")
+    job = make_job("yolo", "train.epochs=3", "train.val_every=1")
+    work(replace(job, pause=2), torch.device("cpu"))
+    content = job.folder.checkpoint.read_bytes()
+    job.folder.checkpoint.unlink()
+    for name, kept in {"checkpoint_1": content, "checkpoint_2": content[:9999]}.items():
+        file = job.folder.store.path / "checkpoints" / new_name(job.folder) / name / "checkpoint.pt"
+        file.parent.mkdir(parents=True)
+        file.write_bytes(kept)
+    assert not train(job)
+    assert "yolo: continuing" in caplog.text
+    assert set(re.findall(r"epoch (\d)/3", caplog.text)) == {"3"}
+
+
+@pytest.mark.long
+def test_workers_that_keep_dying_fail_their_member(make_job):
+    job, killed, over = make_job("yolo", "train.epochs=9999"), set(), threading.Event()
+
+    def kill_each_that_trains():
+        while not over.wait(0.1):
+            if (job.folder.path / "workers.json").exists():
+                (job.folder.path / "workers.json").unlink()
+                for worker in training_workers():
+                    killed.add(worker.pid)
+                    worker.kill()
+
+    threading.Thread(target=kill_each_that_trains, daemon=True).start()
+    try:
+        failures = train(job)
+    finally:
+        over.set()
+    assert len(killed) == 4
+    assert re.match(r"yolo: its workers failed 4 times.*batch_size", str(failures["yolo"]))

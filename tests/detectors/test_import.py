@@ -306,15 +306,18 @@ def test_a_frozen_member_keeps_its_boxes_under_the_data_s_classes(
     assert "so it will find none" in caplog.text
     work(job, torch.device("cpu"))
     val, bundle = job.dataset.split("val"), raydet.load_bundle(tmp_path / "mine")
-    found, own = read_predictions(job.predictions["val"], val)[0], bundle.predict(val.samples[0].path, 0.001)
+    found, own = (
+        read_predictions(job.folder.predictions["val"], val)[0],
+        bundle.predict(val.samples[0].path, 0.001),
+    )
     assert set(found.labels) == {1}
     assert_among(own[own.labels == 1][:5], found)
-    assert job.done
-    assert job.history().best_epoch == 0
+    assert job.folder.done
+    assert job.folder.history().best_epoch == 0
 
     # Bundled again, it still knows which of its network's classes is which.
     fusion = bundle.fusion.model_copy(update={"classes": classes, "thresholds": dict.fromkeys(classes, 0.5)})
-    save_bundle(tmp_path / "again", {"imported": (job.spec, job.weights)}, fusion)
+    save_bundle(tmp_path / "again", {"imported": (job.spec, job.folder.weights)}, fusion)
     assert find_trained(tmp_path / "again" / "imported.safetensors").classes == [None, classes[1], None]
 
 
@@ -346,7 +349,7 @@ def test_fine_tuning_moves_yolo_s_class_rows_by_name(
     names = [*(f"other{number}" for number in range(others)), classes[0]]
     raydet.import_model(save_ultralytics("yolov8n-obb.yaml", names), tmp_path / "mine")
     job = plan_member(model=model)
-    old, new = load_file(tmp_path / "mine" / "imported.safetensors"), load_file(job.initial)
+    old, new = load_file(tmp_path / "mine" / "imported.safetensors"), load_file(job.folder.initial)
     hidden, scores = "network.model.22.cv3.1.1.conv.weight", "network.model.22.cv3.1.2.weight"
     assert_close(new[hidden], old[hidden])
     assert_close(new[scores][0], old[scores][-1])

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import zipfile
 from functools import partial
 
 import psutil
@@ -42,19 +43,20 @@ def test_a_stopped_run_leaves_no_process_and_continues(recipe, scenes, tmp_path,
     arguments = command(recipe, scenes, tmp_path)
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as first:
-        wait_until(lambda: list(tmp_path.glob("members/yolo/*/checkpoint.pt")))
+        wait_until(lambda: list(tmp_path.glob("checkpoints/yolo-*/*snapshot.json")))
         family = psutil.Process(first.pid).children(recursive=True)
         first.send_signal(how)
         assert "Traceback" not in first.communicate(timeout=90)[1]
     assert first.returncode in (130, -signal.SIGKILL)
     wait_until(lambda: not any(map(alive, family)), 90 if how == signal.SIGKILL else 0)
-    (checkpoint,) = tmp_path.glob("members/yolo/*/checkpoint.pt")
-    finished = len(torch.load(checkpoint)["history"]["loss"])
+    whole = filter(zipfile.is_zipfile, tmp_path.glob("checkpoints/yolo-*/*/checkpoint.pt"))
+    finished = max(len(torch.load(checkpoint)["history"]["loss"]) for checkpoint in whole)
 
     second = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert "yolo: continuing" in second.stderr
     assert min(map(int, re.findall(r"epoch (\d)/6", second.stderr))) > finished
     assert (tmp_path / "bundle" / "manifest.json").exists()
+    assert not (tmp_path / "checkpoints").exists()
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

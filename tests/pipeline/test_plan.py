@@ -8,7 +8,7 @@ import raydet
 from raydet.config import load_config
 from raydet.data.io.labels import read_dataset
 from raydet.errors import UserError
-from raydet.pipeline.folder import claimed
+from raydet.pipeline.folder import opened
 from raydet.pipeline.plan import make_plan
 
 
@@ -28,7 +28,7 @@ def test_a_carved_split_is_repeatable_and_written_down(plan, data, tmp_path):
     assert first.scored == ("val", "test")
     assert plan().fingerprint == first.fingerprint != plan("data.split_seed=1").fingerprint
     assert plan("data.test_share=0").scored == ("val",)
-    with claimed(first):
+    with opened(first):
         written = read_dataset(tmp_path / "run" / "labels.csv").samples
     assert [(s.name, s.split, len(s.objects)) for s in written] == [
         (s.name, s.split, len(s.objects)) for s in first.dataset.samples
@@ -43,7 +43,7 @@ def test_deep_images_are_scaled_by_train_alone(plan, data):
         path.unlink()
     jobs = [plan(*more).jobs["yolo"] for more in ([], ["data.levels=image"], ["data.tile=96"])]
     assert [job.spec.levels for job in jobs] == [(1000, 2000), "image", (1000, 2000)]
-    assert len({job.folder for job in jobs}) == 3
+    assert len({job.folder.path for job in jobs}) == 3
     Image.new("L", (96, 96)).save(data / "JPEGImages" / "val-0000.png")
     with pytest.raises(UserError, match=r"val-0000\.png: has 8-bit values.*data\.levels=image"):
         plan()

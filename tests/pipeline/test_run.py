@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -81,8 +83,31 @@ def test_only_a_run_that_has_learnt_is_offered_for_serving(learnt, copied_run, r
     assert ("do not deploy" in (copied_run / "report.html").read_text()) != learnt
 
 
+def test_a_member_that_diverges_costs_only_itself(copied_run, recipe, scenes):
+    overrides = ["members.yolo.train.lr=1e30", "ensemble.weights={yolo: 2, rcnn: 1}"]
+    command = [sys.executable, "-m", "raydet", "run", recipe, "--data", scenes, "--out", copied_run]
+    done = subprocess.run([*command, *overrides], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "the bundle and the scores are without yolo.\n  yolo: training diverged" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert "Serve it" in done.stdout
+    assert list(raydet.load_bundle(copied_run / "bundle").members) == ["rcnn"]
+    assert "yolo: training diverged" in (copied_run / "report.html").read_text()
+    failed = copied_run / json.loads((copied_run / "run.json").read_text())["members"]["yolo"]
+    assert len(list((failed / "logs").iterdir())) == 1  # it was not started again
+
+
+@pytest.mark.long
+def test_other_suppression_gives_other_boxes_from_the_same_weights(copied_run, recipe, scenes):
+    before = {file: file.stat().st_mtime_ns for file in copied_run.glob("members/*/*/weights*")}
+    raydet.run(load_config(recipe, ["data.max_boxes=2", "data.nms_iou=0.1"]), scenes, copied_run)
+    assert {file: file.stat().st_mtime_ns for file in copied_run.glob("members/*/*/weights*")} == before
+    assert pd.read_csv(copied_run / "predictions" / "val" / "rcnn.csv").image.value_counts().max() == 2
+    assert {one.spec.nms_iou for one in read_manifest(copied_run / "bundle").members.values()} == {0.1}
+
+
 def test_old_results_are_out_of_the_way_before_new_training_starts(copied_run, recipe, scenes):
-    with folder.claimed(make_plan(load_config(recipe, ["members.yolo.train.seed=1"]), scenes, copied_run)):
+    with folder.opened(make_plan(load_config(recipe, ["members.yolo.train.seed=1"]), scenes, copied_run)):
         assert not [name for name in folder.RESULTS if (copied_run / name).exists()]
 
 
@@ -102,6 +127,8 @@ def relabel(path):
         (["members.yolo.train.lr=0.001"], None, None, ["yolo"], ["yolo"]),
         (["members.rcnn.model.zoom=2"], None, None, ["rcnn"], ["rcnn"]),
         (["data.ignore=[bushing]"], None, None, ["yolo", "rcnn"], ["yolo", "rcnn"]),
+        (["data.nms_iou=0.3"], None, None, [], ["yolo", "rcnn"]),
+        (["data.max_boxes=9"], None, None, [], ["yolo", "rcnn"]),
         ([], "JPEGImages/train-0003.jpg", repaint, ["yolo", "rcnn"], ["yolo", "rcnn"]),
         ([], "Annotations/val-0001.xml", relabel, ["yolo", "rcnn"], ["yolo", "rcnn"]),
         ([], "JPEGImages/test-0003.jpg", repaint, [], ["yolo", "rcnn"]),
@@ -115,8 +142,8 @@ def test_a_change_redoes_exactly_what_it_touches(
     if edit:
         edit(data / file)
     jobs = make_plan(load_config(recipe, overrides), data, finished_run).jobs
-    assert [name for name, job in jobs.items() if not job.weights.exists()] == to_train
-    assert [name for name, job in jobs.items() if not job.done] == to_predict
+    assert [name for name, job in jobs.items() if not job.folder.weights.exists()] == to_train
+    assert [name for name, job in jobs.items() if not job.folder.done] == to_predict
 
 
 @pytest.mark.parametrize(
@@ -157,7 +184,7 @@ def test_a_users_folder_is_not_taken_over(recipe, few_scenes, tmp_path):
 def test_two_runs_cannot_share_a_folder(recipe, few_scenes, tmp_path):
     config = load_config(recipe)
     with (
-        folder.claimed(make_plan(config, few_scenes, tmp_path)),
+        folder.opened(make_plan(config, few_scenes, tmp_path)),
         pytest.raises(UserError, match="another run"),
     ):
         raydet.run(config, few_scenes, tmp_path)

@@ -88,7 +88,7 @@ def test_tuning_at_no_rate_on_a_few_mixed_sizes_changes_nothing(plan, name, few_
     prepare(job)
     for pause in (1, None):
         work(replace(job, pause=pause), torch.device("cpu"))
-    torch.testing.assert_close(load_file(job.weights), load_file(job.start.weights), rtol=0, atol=1e-6)
+    torch.testing.assert_close(load_file(job.folder.weights), load_file(job.start.weights), rtol=0, atol=1e-6)
 
 
 def test_weights_that_find_nothing_here_learn_new_statistics(plan, few_scenes, tmp_path):
@@ -99,6 +99,6 @@ def test_weights_that_find_nothing_here_learn_new_statistics(plan, few_scenes, t
     prepare(job)
     work(job, torch.device("cpu"))
     old, new = (
-        load_file(file)["network.model.0.bn.running_mean"] for file in (job.start.weights, job.weights)
+        load_file(file)["network.model.0.bn.running_mean"] for file in (job.start.weights, job.folder.weights)
     )
     assert (new - old).norm() > old.norm() / 4

@@ -1,5 +1,6 @@
 import csv
 import json
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -13,15 +14,20 @@ import requests
 from optuna.trial import TrialState
 
 import raydet
+from raydet.cluster.resources import Node
 from raydet.cluster.start import connected
-from raydet.cluster.tune import Asha, pauses
 from raydet.config import TrainConfig, load_config
 from raydet.data.io.labels import read_dataset
 from raydet.data.io.predictions import write_predictions
 from raydet.errors import UserError
 from raydet.metrics import evaluate
 from raydet.pipeline.sweep import Sweep
+from raydet.pipeline.tune import trials_at_once
 from raydet.storage import Store
+from raydet.tuning.search import Asha
+from raydet.tuning.space import RANDOM_TRIALS
+from raydet.tuning.study import Study
+from raydet.tuning.trials import pauses
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 LR = "tune.space.members.yolo.train.lr"
@@ -136,6 +142,40 @@ def test_asha_remembers_earlier_trials_and_spares_the_first(number, score, decis
     assert asha.on_trial_result(None, trial, {"percent": 25, "score": score}) == decision
 
 
+@pytest.mark.parametrize(("trials", "at_once"), [(16, 4), (40, 10), (200, 16)])
+def test_on_16_gpus_half_of_a_search_learns_from_results(recipe, few_scenes, tmp_path, trials, at_once):
+    config = load_config(recipe, [f"{LR}={{low: 0.001, high: 0.1}}", f"tune.trials={trials}"])
+    sweep = Sweep(config, few_scenes, Store(tmp_path))
+    assert trials_at_once(sweep, [Node(8, 1)] * 16)[1] == at_once
+    assert trials - (at_once + RANDOM_TRIALS - 1) >= trials / 2
+
+
+def test_side_by_side_trials_close_in_on_the_best_value(recipe, few_scenes, tmp_path):
+    config = load_config(recipe, [f"{LR}={{low: 0.001, high: 1.0}}", "tune.trials=40"])
+    sweep = Sweep(config, few_scenes, Store(tmp_path))
+    study = Study("sqlite://", "test", sweep.space, lambda _: None)
+    running = [study.begin() for _ in range(trials_at_once(sweep, [Node(8, 1)] * 16)[1])]
+    misses = []
+    while trial := running.pop(0):
+        misses.append(abs(trial.params["members.yolo.train.lr"] - 0.8))
+        study.complete(trial, -misses[-1])
+        running.append(study.begin())
+    assert statistics.median(misses[-20:]) < 0.15  # random draws would give 0.3
+
+
+def test_an_ablation_takes_every_gpu(recipe, few_scenes, tmp_path):
+    sweep = Sweep(load_config(recipe, [f"{LR}=[0.1, 0.2]", "tune.seeds=9"]), few_scenes, Store(tmp_path))
+    assert trials_at_once(sweep, [Node(8, 1)] * 16)[1] == 16
+
+
+@pytest.mark.long
+def test_trials_that_differ_in_suppression_share_one_training(recipe, scenes, tmp_path):
+    config = load_config(recipe, ["tune.member=yolo", "tune.space.data.max_boxes=[300, 1]"])
+    many, one = raydet.tune(config, scenes, tmp_path).trials
+    assert many.folder == one.folder
+    assert many.score > one.score > 0
+
+
 def test_a_sweep_prunes_records_failures_and_writes_a_recipe(recipe, scenes, finished_run, tmp_path):
     # One at a time: ASHA spares a trial that reaches a rung before any other.
     config = load_config(recipe, [f"{LR}=[0.003, 1.0e-9, 1.0e+30]", "tune.concurrent=1"])
@@ -148,7 +188,7 @@ def test_a_sweep_prunes_records_failures_and_writes_a_recipe(recipe, scenes, fin
         1e30: "failed",
     }
     assert "diverged" in rows[1e30]["cause"]
-    assert not list((tmp_path / rows[1e-9]["folder"]).glob("checkpoint*"))
+    assert not list(tmp_path.rglob("checkpoint*"))
     assert {trial.state for trial in study_in(tmp_path).trials} == {
         TrialState.COMPLETE,
         TrialState.PRUNED,
@@ -167,9 +207,9 @@ def test_a_sweep_prunes_records_failures_and_writes_a_recipe(recipe, scenes, fin
 
 
 def test_the_table_holds_each_trial_as_soon_as_it_ends(recipe, few_scenes, tmp_path, monkeypatch):
-    def one_trial_then_ctrl_c(sweep, ledger, address):
-        ledger.complete(ledger.begin(), 0.25)
-        ledger.begin()
+    def one_trial_then_ctrl_c(sweep, study, *_):
+        study.complete(study.begin(), 0.25)
+        study.begin()
         raise KeyboardInterrupt
 
     monkeypatch.setattr("raydet.pipeline.tune._run", one_trial_then_ctrl_c)
@@ -179,19 +219,19 @@ def test_the_table_holds_each_trial_as_soon_as_it_ends(recipe, few_scenes, tmp_p
 
 
 def test_trials_from_an_earlier_fusion_are_scored_again(recipe, few_scenes, tmp_path, monkeypatch):
-    def as_release_1_did(sweep, ledger, address):
+    def as_release_1_did(sweep, study, *_):
         """Each trial finds every object, and was given a score that today's fusion would not give."""
         val = sweep.objective.val
         for name in ("val-0123456789ab.csv", "val-after-3.csv"):
-            trial = ledger.begin()
-            ledger.note(trial, "folder", folder := f"members/yolo/{trial.number}")
+            trial = study.begin()
+            study.note(trial, "folder", folder := f"members/yolo/{trial.number}")
             found = [(sample.name, sample.objects) for sample in val.samples]
             write_predictions(sweep.store.path / folder / name, val.classes, found)
             if "after" in name:
-                ledger.passed(trial, 25, 0.01)
-                ledger.prune(trial)
+                study.passed(trial, 25, 0.01)
+                study.prune(trial)
             else:
-                ledger.complete(trial, 0.02)
+                study.complete(trial, 0.02)
 
     monkeypatch.setattr("raydet.pipeline.tune._run", as_release_1_did)
     config = sweep_beside(recipe, few_scenes, tmp_path, ["val"], f"{LR}=[0.003, 0.001]").config
@@ -211,10 +251,12 @@ def test_a_killed_sweep_continues_and_opens_in_the_dashboard(recipe, scenes, tmp
     command = [sys.executable, "-m", "raydet", "tune", recipe, "--data", scenes, "--out", tmp_path, *SHORT]
     command += [f"{LR}={{low: 0.001, high: 0.004}}", "tune.trials=2"]
     with subprocess.Popen(command) as first:
-        wait_until(lambda: list(tmp_path.glob("members/yolo/*/checkpoint.pt")))
+        wait_until(lambda: list(tmp_path.glob("checkpoints/*/yolo-*/checkpoint_000001/checkpoint.pt")))
         family = psutil.Process(first.pid).children(recursive=True)
         first.kill()
     psutil.wait_procs(family, timeout=30)
+    files = [file for file in tmp_path.rglob("*") if file.is_file() and file.suffix != ".pt"]
+    assert not [file for file in files if b"sqlite://" in file.read_bytes()]  # a URL may hold a password
     begun = [trial.params for trial in study_in(tmp_path).trials]
 
     second = subprocess.run([*command, "tune.trials=3"], capture_output=True, text=True, check=True)

@@ -29,15 +29,17 @@ def test_an_interrupted_run_ends_with_the_same_weights(make_job, monkeypatch, na
     monkeypatch.setattr(Learner, "step", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         loop.work(broken, CPU)
-    assert not broken.done
+    assert not broken.folder.done
     time.sleep(1)  # TensorBoard orders its files by the second in their names
     loop.work(broken, CPU)
 
     assert taken == [0, 1, 2, 3, 2, 3, 4, 5]  # two steps an epoch; only the broken epoch is repeated
-    assert broken.done
-    assert broken.history() == unbroken.history()
-    torch.testing.assert_close(load_file(broken.weights), load_file(unbroken.weights), rtol=0, atol=0)
-    logged = EventAccumulator(str(broken.folder / "logs")).Reload()
+    assert broken.folder.done
+    assert broken.folder.history() == unbroken.folder.history()
+    torch.testing.assert_close(
+        load_file(broken.folder.weights), load_file(unbroken.folder.weights), rtol=0, atol=0
+    )
+    logged = EventAccumulator(str(broken.folder.path / "logs")).Reload()
     assert [event.step for event in logged.Scalars("val/map50")] == [2, 4, 6]
 
 
@@ -47,18 +49,20 @@ def test_a_run_moves_between_the_cpu_and_a_gpu(make_job, name):
     job = make_job(name, "train.epochs=4", "train.val_every=1")
     for pause, device in [(1, "cuda"), (2, "cuda"), (3, "cpu"), (None, "cuda")]:
         loop.work(replace(job, pause=pause), torch.device(device))
-    assert job.done
-    assert list(job.history().val_map50) == [1, 2, 3, 4]
+    assert job.folder.done
+    assert list(job.folder.history().val_map50) == [1, 2, 3, 4]
 
 
 def test_a_pause_changes_nothing(make_job):
     unbroken, paused = make_job("yolo", *SHORT, out="a"), make_job("yolo", *SHORT, out="b")
     loop.work(unbroken, CPU)
     loop.work(first := replace(paused, pause=1), CPU)
-    assert first.pause_file.exists()
-    assert not paused.weights.exists()
+    assert first.folder.val_after(1).exists()
+    assert not paused.folder.weights.exists()
     loop.work(paused, CPU)
-    torch.testing.assert_close(load_file(paused.weights), load_file(unbroken.weights), rtol=0, atol=0)
+    torch.testing.assert_close(
+        load_file(paused.folder.weights), load_file(unbroken.folder.weights), rtol=0, atol=0
+    )
 
 
 def test_the_best_epoch_on_val_is_kept(make_job, monkeypatch):
@@ -70,8 +74,8 @@ def test_the_best_epoch_on_val_is_kept(make_job, monkeypatch):
 
     monkeypatch.setattr(loop, "_validate", validate)
     loop.work(job, CPU)
-    assert job.history().best_epoch == 2
-    torch.testing.assert_close(load_file(job.weights), weights[1], rtol=0, atol=0)
+    assert job.folder.history().best_epoch == 2
+    torch.testing.assert_close(load_file(job.folder.weights), weights[1], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", ["yolo", "rcnn"])
@@ -79,4 +83,4 @@ def test_divergence_is_a_clear_failure(make_job, name):
     job = make_job(name, "train.lr=1e30")
     with pytest.raises(UserError, match=f"diverged.*members.{name}.train.lr"):
         loop.work(job, CPU)
-    assert not job.weights.exists()
+    assert not job.folder.weights.exists()

@@ -26,9 +26,9 @@ def test_a_bundle_scales_and_tiles_as_validation_did(recipe, tmp_path):
     work(job, torch.device("cpu"))
 
     val = job.dataset.split("val")
-    found = read_predictions(job.predictions["val"], val)
+    found = read_predictions(job.folder.predictions["val"], val)
     fusion = fit_fusion(val, {"rcnn": found}, config.ensemble)
-    save_bundle(tmp_path / "bundle", {"rcnn": (job.spec, job.weights)}, fusion)
+    save_bundle(tmp_path / "bundle", {"rcnn": (job.spec, job.folder.weights)}, fusion)
     bundle, path = load_bundle(tmp_path / "bundle"), val.samples[0].path
     served = read_manifest(tmp_path / "bundle").read(path.read_bytes())
     assert (served == bundle.read(path)).all()

@@ -13,7 +13,7 @@ from raydet.tuning.space import Grid, Search, describe
 log = logging.getLogger(__name__)
 
 
-class Ledger:
+class Study:
     """Each change is one transaction, so a kill leaves every trial either ended or ready to go on."""
 
     def __init__(
@@ -27,35 +27,35 @@ class Ledger:
             raise UserError(
                 f"tune.storage: cannot be opened ({cause}). Check the URL and its driver."
             ) from None
-        self.study = optuna.create_study(
+        self.optuna = optuna.create_study(
             storage=self.storage, study_name=name, direction="maximize", load_if_exists=True
         )
         self.space, self.on_end = space, on_end
-        self.unfinished = self.study.get_trials(states=[TrialState.RUNNING])
+        self.unfinished = self.optuna.get_trials(states=[TrialState.RUNNING])
 
     def rescore(self, name: str, score: Callable[[FrozenTrial, int], float]) -> None:
         """Go on in a copy of the study, with `score` of each trial and percent: results cannot change."""
-        trials = self.study.get_trials()
+        trials = self.optuna.get_trials()
         for trial in trials:
             trial.intermediate_values = {step: score(trial, step) for step in trial.intermediate_values}
             if trial.value is not None and trial.last_step:
                 trial.value = trial.intermediate_values[trial.last_step]
-        self.study = optuna.create_study(storage=self.storage, study_name=name, direction="maximize")
-        self.study.add_trials(trials)
-        self.unfinished = self.study.get_trials(states=[TrialState.RUNNING])
+        self.optuna = optuna.create_study(storage=self.storage, study_name=name, direction="maximize")
+        self.optuna.add_trials(trials)
+        self.unfinished = self.optuna.get_trials(states=[TrialState.RUNNING])
 
     def ended(self) -> list[FrozenTrial]:
-        return [trial for trial in self.study.get_trials() if trial.state.is_finished()]
+        return [trial for trial in self.optuna.get_trials() if trial.state.is_finished()]
 
     def has_work(self) -> bool:
-        return bool(self.unfinished or self.space.next(self.study))
+        return bool(self.unfinished or self.space.next(self.optuna))
 
     def begin(self) -> FrozenTrial | None:
         """A trial that an earlier start left unfinished, else a new one, else None."""
         if self.unfinished:
             trial, verb = self.unfinished.pop(0), "continuing"
-        elif point := self.space.next(self.study):
-            self.study.add_trial(
+        elif point := self.space.next(self.optuna):
+            self.optuna.add_trial(
                 optuna.create_trial(
                     state=TrialState.RUNNING,
                     params=point.params,
@@ -63,7 +63,7 @@ class Ledger:
                     user_attrs={"settings": point.settings},
                 )
             )
-            trial, verb = self.study.get_trials()[-1], "starting"
+            trial, verb = self.optuna.get_trials()[-1], "starting"
         else:
             return None
         log.info("Trial %d: %s %s", trial.number, verb, describe(trial.user_attrs["settings"]))
@@ -88,6 +88,6 @@ class Ledger:
         self._end(trial, TrialState.FAIL, f"failed: {cause}")
 
     def _end(self, trial: FrozenTrial, state: TrialState, words: str, score: float | None = None) -> None:
-        self.study.tell(trial.number, score, state)
+        self.optuna.tell(trial.number, score, state)
         log.info("Trial %d: %s", trial.number, words)
         self.on_end(self.ended())

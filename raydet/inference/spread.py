@@ -13,7 +13,8 @@ import ray
 import ray.data
 import torch
 
-from raydet.cluster.resources import Share, cluster_nodes, counted, possible_nodes
+from raydet import remote
+from raydet.cluster.resources import Scaling, cluster_nodes, counted, possible_nodes
 from raydet.cluster.visibility import check_visible, unseen
 from raydet.errors import UserError
 from raydet.inference.bundle import load_bundle
@@ -35,10 +36,10 @@ def spread(bundle: Path, files: Mapping[str, Location], options: Options) -> Ite
     cpus = min(
         (node.cpus // max(node.gpus, 1) for node in nodes if node.cpus and node.gpus >= gpus), default=1
     )
-    share, tasks = Share(1, max(min(cpus, CPUS_EACH), 1), gpus), math.ceil(len(files) / FILES_PER_TASK)
-    if not (workers := min(share.copies(nodes), tasks)):
+    scaling, tasks = Scaling(1, max(min(cpus, CPUS_EACH), 1), gpus), math.ceil(len(files) / FILES_PER_TASK)
+    if not (workers := min(scaling.copies(nodes), tasks)):
         raise UserError("The cluster has no CPUs to predict on. Add a node.")
-    present = share.copies(cluster_nodes())
+    present = scaling.copies(cluster_nodes())
     log.info("Predicting on up to %s" if present else "Waiting for room for %s", counted(workers, "worker"))
 
     context = ray.data.DataContext.get_current().copy()
@@ -50,13 +51,13 @@ def spread(bundle: Path, files: Mapping[str, Location], options: Options) -> Ite
         items = [{"file": pickle.dumps(item)} for item in files.items()]
         answers = ray.data.from_items(items, override_num_blocks=tasks).map_batches(
             Worker,
-            fn_constructor_args=([content], shared, options, share.cpus),
+            fn_constructor_args=([content], shared, options, scaling.cpus),
             batch_size=None,
             compute=ray.data.ActorPoolStrategy(
                 min_size=1, initial_size=max(min(present, workers), 1), max_size=workers
             ),
-            num_cpus=share.cpus,
-            num_gpus=share.gpus,
+            num_cpus=scaling.cpus,
+            num_gpus=scaling.gpus,
         )
         for row in answers.iter_rows():
             if row["fatal"]:
@@ -80,6 +81,9 @@ class Worker:
                 self.mistake = UserError(str(error).replace(folder, "the bundle, on a worker"))
 
     def __call__(self, batch: dict[str, Any]) -> Iterator[dict[str, list[Any]]]:
-        files = map(pickle.loads, batch["file"])
+        files = list(map(pickle.loads, batch["file"]))
+        for _, file in files:
+            if is_remote(file):
+                remote.trust(file)
         for result in [self.mistake] if self.mistake else results(self.bundle, files, self.options):
             yield {"result": [pickle.dumps(result)], "fatal": [bool(self.mistake)]}

@@ -1,0 +1,48 @@
+"""What workers have to tell the user: raydet's log, and their progress."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from logging.handlers import QueueHandler
+
+import ray
+from ray.util.queue import Queue
+
+from raydet.cluster.resources import beside_driver
+
+
+@contextmanager
+def receiving(on_progress: Callable[..., None] | None = None) -> Iterator[Queue]:
+    """A queue for workers. Their log records are logged here, and each tuple is a call of `on_progress`."""
+    queue = Queue(actor_options=beside_driver())
+
+    def receive() -> None:
+        with suppress(ray.exceptions.RayError):
+            for message in iter(queue.get, None):
+                if isinstance(message, logging.LogRecord):
+                    if (log := logging.getLogger(message.name)).isEnabledFor(message.levelno):
+                        log.handle(message)
+                elif on_progress:
+                    on_progress(*message)
+
+    thread = threading.Thread(target=receive, daemon=True)
+    thread.start()
+    try:
+        yield queue
+        queue.put(None)
+        thread.join()
+    finally:
+        queue.shutdown(force=True)
+
+
+@contextmanager
+def logging_to(queue: Queue) -> Iterator[None]:
+    """A block on a worker whose log goes to the driver. Ray would forward its libraries' chatter too."""
+    log, handler = logging.getLogger("raydet"), QueueHandler(queue)
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,85 @@
+"""Each member on its own Ray Train worker group, side by side as far as resources allow."""
+
+from collections.abc import Mapping, Sequence
+
+import ray
+from ray.util.queue import Queue
+
+from raydet.cluster.messages import receiving
+from raydet.cluster.resources import Node, Scaling, beside_driver, cluster_nodes, fit_together
+from raydet.cluster.visibility import check_visible
+from raydet.errors import MemberError, UserError
+from raydet.training.bars import ProgressBars
+from raydet.training.checkpoints import remove_checkpoints, saved_files
+from raydet.training.job import Job, shared_files
+
+
+def train_members(
+    jobs: Sequence[Job], scalings: Mapping[str, Scaling], nodes: Sequence[Node]
+) -> dict[str, MemberError]:
+    """Run prepared jobs to their end, starting them in order, and return the failures by member.
+
+    `nodes` are the cluster at its largest. Ray must be connected.
+    """
+    check_visible(shared_files(jobs[0]))
+    launcher = ray.remote(max_concurrency=len(jobs), **beside_driver())(_Launcher).remote()
+    waiting, running, failures = list(jobs), dict[ray.ObjectRef, Job](), {}
+    try:
+        with ProgressBars([job.name for job in jobs]) as bars, receiving(bars.update) as queue:
+            while waiting or running:
+                # Ray would queue them too, but every queued trainer holds several processes.
+                for job in list(waiting):
+                    if fit_together([scalings[other.name] for other in [*running.values(), job]], nodes):
+                        waiting.remove(job)
+                        bars.say(job.name, f"{_stage(job)} on {scalings[job.name]}")
+                        running[launcher.fit.remote(job, scalings[job.name], queue)] = job
+                _say_what_is_lacking(bars, {job.name: scalings[job.name] for job in running.values()})
+                for ended in ray.wait(list(running), timeout=1)[0]:
+                    job, mistake = running.pop(ended), ray.get(ended)
+                    if isinstance(mistake, MemberError):
+                        failures[job.name] = mistake
+                        bars.end(job.name, f"failed: {str(mistake).removeprefix(f'{job.name}: ')}")
+                    elif mistake:
+                        raise mistake
+                    else:
+                        bars.end(job.name, f"done: {_collect(job)}")
+    finally:
+        ray.kill(launcher)
+    return failures
+
+
+class _Launcher:
+    """`fit` blocks and cannot be cancelled. In an actor of its own, killing that stops every member."""
+
+    def fit(self, job: Job, scaling: Scaling, queue: Queue) -> UserError | None:
+        from raydet.training.workers import fit  # the driver has no need of Ray Train
+
+        try:
+            fit(job, scaling, queue)
+        except UserError as mistake:
+            return mistake  # if raised, it would arrive wrapped in a traceback
+        return None
+
+
+def _stage(job: Job) -> str:
+    if job.folder.weights.exists():
+        return "predicting"
+    return "continuing" if job.folder.checkpoint.exists() or saved_files(job.folder)[1] else "starting"
+
+
+def _say_what_is_lacking(bars: ProgressBars, running: Mapping[str, Scaling]) -> None:
+    """Of each member that the nodes that are up cannot hold beside those that started before it."""
+    present, placed = cluster_nodes(), list[Scaling]()
+    for name, scaling in sorted(running.items(), key=lambda item: not bars.has_begun(item[0])):
+        if scaling.copies(present) and fit_together([*placed, scaling], present):
+            placed.append(scaling)
+        else:
+            bars.say(name, f"waiting for the cluster to offer {scaling}")
+
+
+def _collect(job: Job) -> str:
+    job.folder.pull()
+    remove_checkpoints(job.folder)
+    history = job.folder.history()
+    best = history.best_epoch
+    return f"val mAP50 {history.val_map50[best]:.3f}, from epoch {best}" if best else "frozen"
