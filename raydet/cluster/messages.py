@@ -1,15 +1,17 @@
-"""What workers have to tell the user: raydet's log, and their progress."""
+"""What workers have to tell the user: raydet's log, their progress, and mistakes."""
 
 import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler
+from typing import Any
 
 import ray
 from ray.util.queue import Queue
 
 from raydet.cluster.resources import beside_driver
+from raydet.errors import UserError
 
 
 @contextmanager
@@ -46,3 +48,13 @@ def logging_to(queue: Queue) -> Iterator[None]:
         yield
     finally:
         log.removeHandler(handler)
+
+
+def result_of(task: ray.ObjectRef) -> Any:
+    """`ray.get`, but a `UserError` arrives as it was raised, without a traceback in its message."""
+    try:
+        return ray.get(task)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, UserError):
+            raise error.cause from None
+        raise

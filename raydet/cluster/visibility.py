@@ -6,6 +6,7 @@ from pathlib import Path
 
 import ray
 
+from raydet.cluster.messages import result_of
 from raydet.cluster.private import in_ray_job
 from raydet.errors import UserError
 from raydet.storage import Location, is_remote
@@ -23,17 +24,15 @@ def check_visible(paths: Sequence[Path]) -> None:
     """On every node that can take a worker. One that joins later checks for itself."""
     hosts = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     if paths and set(hosts) - {ray.get_runtime_context().get_node_id()}:
-        look = ray.remote(num_cpus=0)(unseen)
-        answers = [look.options(label_selector={"ray.io/node-id": host}).remote(paths) for host in hosts]
-        if mistakes := list(filter(None, ray.get(answers))):
-            raise mistakes[0]
+        look = ray.remote(num_cpus=0)(check_visible_here)
+        for task in [look.options(label_selector={"ray.io/node-id": host}).remote(paths) for host in hosts]:
+            result_of(task)
 
 
-def unseen(paths: Sequence[Path]) -> UserError | None:
+def check_visible_here(paths: Sequence[Path]) -> None:
     for path in paths:
         if not path.exists():
-            return UserError(
+            raise UserError(
                 f"{path}: a worker on {socket.gethostname()} cannot see this. Use storage that every node "
                 "mounts at the same path, or a URL such as s3://."
             )
-    return None

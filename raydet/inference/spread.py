@@ -15,7 +15,7 @@ import torch
 
 from raydet import remote
 from raydet.cluster.resources import Scaling, cluster_nodes, counted, possible_nodes
-from raydet.cluster.visibility import check_visible, unseen
+from raydet.cluster.visibility import check_visible, check_visible_here
 from raydet.errors import UserError
 from raydet.inference.bundle import load_bundle
 from raydet.inference.predict import Options, Result, results
@@ -40,7 +40,9 @@ def spread(bundle: Path, files: Mapping[str, Location], options: Options) -> Ite
     if not (workers := min(scaling.copies(nodes), tasks)):
         raise UserError("The cluster has no CPUs to predict on. Add a node.")
     present = scaling.copies(cluster_nodes())
-    log.info("Predicting on up to %s" if present else "Waiting for room for %s", counted(workers, "worker"))
+    log.info("Predicting on up to %s, each with %s", counted(workers, "worker"), scaling)
+    if not present:
+        log.info("Waiting for the cluster to offer %s", scaling)
 
     context = ray.data.DataContext.get_current().copy()
     context.execution_options.preserve_order = True
@@ -52,7 +54,7 @@ def spread(bundle: Path, files: Mapping[str, Location], options: Options) -> Ite
         answers = ray.data.from_items(items, override_num_blocks=tasks).map_batches(
             Worker,
             fn_constructor_args=([content], shared, options, scaling.cpus),
-            batch_size=None,
+            batch_size=len(files) // tasks,  # a block's least, so that none waits to be joined to another
             compute=ray.data.ActorPoolStrategy(
                 min_size=1, initial_size=max(min(present, workers), 1), max_size=workers
             ),
@@ -71,11 +73,12 @@ class Worker:
     ) -> None:
         torch.set_num_threads(threads)
         # An exception here would reach the user as a traceback, and only after several tries.
-        self.options, self.mistake = options, unseen(shared)
+        self.options, self.mistake = options, None
         with tempfile.TemporaryDirectory(prefix="raydet-") as folder:
             for name, data in ray.get(content[0]).items():
                 Path(folder, name).write_bytes(data)
             try:
+                check_visible_here(shared)
                 self.bundle = load_bundle(folder)
             except UserError as error:
                 self.mistake = UserError(str(error).replace(folder, "the bundle, on a worker"))

@@ -10,13 +10,13 @@ from pydantic import BaseModel, RootModel
 from ray.util.queue import Queue
 
 from raydet.boxes import Detections
-from raydet.cluster.messages import logging_to, receiving
+from raydet.cluster.messages import logging_to, receiving, result_of
 from raydet.cluster.resources import Scaling, cluster_nodes
-from raydet.cluster.visibility import unseen
+from raydet.cluster.visibility import check_visible_here
 from raydet.data.io.predictions import read_predictions, write_predictions
 from raydet.data.pixels.similar import with_twins
 from raydet.ensemble import fit_fallbacks, fit_fusion
-from raydet.errors import UserError, needing_space
+from raydet.errors import needing_space
 from raydet.files import write_text
 from raydet.inference.bundle import save_bundle
 from raydet.metrics import Scores, evaluate, own_thresholds
@@ -48,34 +48,28 @@ def conclude_on_a_worker(plan: Plan, scalings: Mapping[str, Scaling], missing: M
     with receiving() as queue:
         running = task.remote(plan, scalings, missing, worker.cpus, queue)
         try:
-            mistake = ray.get(running)
-        finally:
-            ray.cancel(running, force=True)
-    if mistake:
-        raise mistake
+            result_of(running)
+        except KeyboardInterrupt:
+            ray.cancel(running)
+            raise
     plan.store.pull(plan.store.path / "metrics.json")
 
 
 def _conclude_here(
     plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str], threads: int, queue: Queue
-) -> UserError | None:
+) -> None:
     torch.set_num_threads(threads)
     first = next(iter(plan.jobs.values()))
-    try:
-        if mistake := unseen(shared_files(first)):
-            return mistake
-        with logging_to(queue), needing_space(plan.store), on_this_node(first) as here:
-            store = here.folder.store
-            jobs = {
-                name: replace(job, folder=replace(job.folder, store=store)) for name, job in plan.jobs.items()
-            }
-            store.pull(*(job.folder.path for job in jobs.values()))
-            set_aside(store)  # what a try on a node that was lost has left
-            conclude(replace(plan, dataset=here.dataset, jobs=jobs, store=store), scalings, missing)
-            store.push()
-    except UserError as error:
-        return error  # if raised, it would arrive wrapped in a traceback
-    return None
+    check_visible_here(shared_files(first))
+    with logging_to(queue), needing_space(plan.store), on_this_node(first) as here:
+        store = here.folder.store
+        jobs = {
+            name: replace(job, folder=replace(job.folder, store=store)) for name, job in plan.jobs.items()
+        }
+        store.pull(*(job.folder.path for job in jobs.values()))
+        set_aside(store)  # what a try on a node that was lost has left
+        conclude(replace(plan, dataset=here.dataset, jobs=jobs, store=store), scalings, missing)
+        store.push()
 
 
 def conclude(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str]) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import ray
 from ray.util.queue import Queue
 
-from raydet.cluster.messages import receiving
+from raydet.cluster.messages import receiving, result_of
 from raydet.cluster.resources import Node, Scaling, beside_driver, cluster_nodes, fit_together
 from raydet.cluster.visibility import check_visible
-from raydet.errors import MemberError, UserError
+from raydet.errors import MemberError
 from raydet.training.bars import ProgressBars
 from raydet.training.checkpoints import remove_checkpoints, saved_files
 from raydet.training.job import Job, shared_files
@@ -35,12 +35,12 @@ def train_members(
                         running[launcher.fit.remote(job, scalings[job.name], queue)] = job
                 _say_what_is_lacking(bars, {job.name: scalings[job.name] for job in running.values()})
                 for ended in ray.wait(list(running), timeout=1)[0]:
-                    job, mistake = running.pop(ended), ray.get(ended)
-                    if isinstance(mistake, MemberError):
-                        failures[job.name] = mistake
-                        bars.end(job.name, f"failed: {str(mistake).removeprefix(f'{job.name}: ')}")
-                    elif mistake:
-                        raise mistake
+                    job = running.pop(ended)
+                    try:
+                        result_of(ended)
+                    except MemberError as failure:
+                        failures[job.name] = failure
+                        bars.end(job.name, f"failed: {str(failure).removeprefix(f'{job.name}: ')}")
                     else:
                         bars.end(job.name, f"done: {_collect(job)}")
     finally:
@@ -51,14 +51,10 @@ def train_members(
 class _Launcher:
     """`fit` blocks and cannot be cancelled. In an actor of its own, killing that stops every member."""
 
-    def fit(self, job: Job, scaling: Scaling, queue: Queue) -> UserError | None:
+    def fit(self, job: Job, scaling: Scaling, queue: Queue) -> None:
         from raydet.training.workers import fit  # the driver has no need of Ray Train
 
-        try:
-            fit(job, scaling, queue)
-        except UserError as mistake:
-            return mistake  # if raised, it would arrive wrapped in a traceback
-        return None
+        fit(job, scaling, queue)
 
 
 def _stage(job: Job) -> str:

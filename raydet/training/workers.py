@@ -18,7 +18,7 @@ from ray.util.queue import Queue
 
 from raydet.cluster.messages import logging_to
 from raydet.cluster.resources import Scaling, assigned_device
-from raydet.cluster.visibility import unseen
+from raydet.cluster.visibility import check_visible_here
 from raydet.errors import MemberError, UserError, needing_space
 from raydet.files import write_text
 from raydet.training import group
@@ -91,8 +91,7 @@ def work_here(job: Job, scaling: Scaling, device: torch.device, library: ModuleT
     """Run the loop in this worker of `library`, which is `ray.train` or `ray.tune`."""
     from raydet.training.loop import work
 
-    if mistake := unseen(shared_files(job)):
-        raise mistake
+    check_visible_here(shared_files(job))
     torch.set_num_threads(scaling.cpus)
     if device.index is not None:
         torch.cuda.set_device(device)

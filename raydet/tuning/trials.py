@@ -13,8 +13,7 @@ from ray import tune
 from ray.util.queue import Queue
 
 from raydet import remote
-from raydet.boxes import Detections
-from raydet.cluster.messages import receiving
+from raydet.cluster.messages import receiving, result_of
 from raydet.cluster.resources import Scaling, assigned_device
 from raydet.cluster.start import environment
 from raydet.config import EnsembleConfig, TrainConfig
@@ -124,19 +123,11 @@ def _score_after(job: Job, ensemble: EnsembleConfig, common: Common, queue: Queu
         if not file.exists():
             return None
         boxes = read_predictions(file, common.objective.val)
-    if common.scaling.workers == 1:
-        score = _score(common.objective, boxes, ensemble)
-    else:  # this process holds no CPU, so it may be on the head
-        score = ray.get(
-            ray.remote(scheduling_strategy="DEFAULT")(_score).remote(common.objective, boxes, ensemble)
-        )
-    if isinstance(score, MemberError):
-        raise score
-    return score
-
-
-def _score(objective: Objective, boxes: list[Detections], ensemble: EnsembleConfig) -> float | MemberError:
     try:
-        return objective.of_boxes(boxes, ensemble)
+        if common.scaling.workers == 1:
+            return common.objective.of_boxes(boxes, ensemble)
+        # This process holds no CPU, so it may be on the head.
+        score = ray.remote(scheduling_strategy="DEFAULT")(Objective.of_boxes)
+        return result_of(score.remote(common.objective, boxes, ensemble))
     except UserError as error:  # the trial's own fusion cannot be fitted
-        return MemberError(str(error))
+        raise MemberError(str(error)) from None

@@ -113,13 +113,18 @@ def test_a_removed_node_costs_at_most_one_epoch(start_cluster, recipe, scenes, b
     def member_file(name):
         return next((bucket.get(key) for key in bucket.files("run/members") if key.endswith(name)), b"{}")
 
+    def finished_epochs():
+        snapshots = (key for key in bucket.files("run/checkpoints") if key.endswith("snapshot.json"))
+        results = (json.loads(bucket.get(key))["latest_checkpoint_result"] for key in snapshots)
+        return max((result["metrics"]["epoch"] for result in results), default=0)
+
     def replace_the_first_workers_node():
-        wait_until(lambda: json.loads(member_file("status.json")).get("epoch", 0) >= 3)
+        wait_until(lambda: finished_epochs() >= 2)
         node = json.loads(member_file("workers.json"))[0]["node"]
         cluster.remove_node(
             next(one for one in cluster.worker_nodes if one.node_id == node), allow_graceful=False
         )
-        reached.append(json.loads(member_file("status.json"))["epoch"])
+        reached.append(finished_epochs() + 1)
         cluster.add(num_cpus=1)
 
     threading.Thread(target=replace_the_first_workers_node, daemon=True).start()
