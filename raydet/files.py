@@ -2,16 +2,18 @@
 
 import codecs
 import hashlib
+import io
 import logging
 import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
+from typing import TextIO
 
 import charset_normalizer
 import filelock
@@ -46,6 +48,20 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     if not given and match.encoding in LEGACY and not match.raw.isascii():
         _say_guessed(match.encoding)
     return str(match)
+
+
+def text_opener(path: Path) -> Callable[[], TextIO]:
+    """A function that opens a user's text file as `read_text` reads it, with its line ends as they are.
+
+    UTF-8, which is what raydet writes, is never held in memory, and so may have any size.
+    """
+    open_utf8 = partial(path.open, encoding="utf-8-sig", newline="")
+    if path.is_file():  # a pipe can be read only once
+        with suppress(OSError, UnicodeError), open_utf8() as file:
+            # A zero is a sign of UTF-16, or of a file that is not text and has no line ends.
+            if not any("\0" in part for part in iter(partial(file.read, 1 << 20), "")):
+                return open_utf8
+    return partial(io.StringIO, read_text(path), newline="")
 
 
 @cache  # once, not for each of a thousand files

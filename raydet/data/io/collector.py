@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from raydet.data.faults import LimitError
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]")
 MAX_BOXES = 50_000  # on one image
+COLUMNS = 9  # the box, label, score, difficult and crowd
 
 
 def box_between(x1: float, y1: float, x2: float, y2: float) -> Sequence[float]:
@@ -28,7 +30,11 @@ class Image:
     path: Path | None = None
     size: tuple[int, int] | None = None
     split: str | None = None
-    rows: list[tuple[float, ...]] = field(default_factory=list)  # the box, label, score, difficult and crowd
+    values: "array[float]" = field(default_factory=lambda: array("d"))  # far smaller than tuples
+
+    @property
+    def boxes(self) -> int:
+        return len(self.values) // COLUMNS
 
     def assign(self, split: str) -> None:
         if self.split not in (None, split):
@@ -36,14 +42,16 @@ class Image:
         self.split = split
 
     def detections(self) -> Detections:
-        table = np.array(self.rows, dtype=np.float64).reshape(-1, 9)
+        table = np.array(self.values).reshape(-1, COLUMNS)
         return Detections.of(table[:, :5], table[:, 5].astype(np.int64), table[:, 6], *(table[:, 7:].T != 0))
 
 
 class Collector:
     """Methods raise `ValueError` in the user's words; the reader adds the file and the line."""
 
-    def __init__(self) -> None:
+    def __init__(self, limited: bool = True) -> None:
+        """Unless `limited`, an image may have any number of boxes."""
+        self._limited = limited
         self.images: dict[str, Image] = {}
         self._labels: dict[str, int] = {}
         self._spellings: dict[str, str] = {}  # an accent or a space can be typed in two ways
@@ -83,10 +91,10 @@ class Collector:
             raise ValueError(f"the class {name!r} holds a control character. Retype it.")
         if box[2] < 0 or box[3] < 0:
             raise ValueError(f"the box is {box[2]:g} by {box[3]:g}. Give its sides as positive numbers.")
-        if len(image.rows) == MAX_BOXES:
+        if self._limited and image.boxes == MAX_BOXES:
             raise LimitError(f"an image has more than {MAX_BOXES:,} boxes. Cut it up, or keep fewer.")
         label = self._labels.setdefault(unicodedata.normalize("NFC", name), len(self._labels))
-        image.rows.append((*box, label, score, difficult, crowd))
+        image.values.extend((*box, label, score, difficult, crowd))
 
     def check_box(self, box: Sequence[float]) -> None:
         """For a subclass to refuse more boxes than `add` does, with a `ValueError`."""

@@ -67,7 +67,7 @@ class Sidecars:
         if not all(_are_parts(key, other) for other in parts):
             raise ValueError(f"another file also labels {name!r}. {ONE_FILE}")
         image = self.reading.image(name)
-        image.path, parts[key] = self.tree.images.get(name), len(image.rows)
+        image.path, parts[key] = self.tree.images.get(name), image.boxes
         return image
 
     def _find(self, name: str) -> str | None:
@@ -113,12 +113,19 @@ class Sidecars:
 
     def _is_copy(self, name: str, labelled: set[str]) -> bool:
         """Whether it is a JPEG's original, or a labelled original's JPEG, and so no background."""
+        if name in labelled or not self._has_originals:
+            return False
         twins = [
             self._names[other]
             for other in self._index.namesakes(name)
             if is_original(other) != is_original(name)
         ]
-        return name not in labelled and any(is_original(name) or twin in labelled for twin in twins)
+        return any(is_original(name) or twin in labelled for twin in twins)
+
+    @cached_property
+    def _has_originals(self) -> bool:
+        """Asked first, as each of a thousand folders may hold a `0001.jpg`."""
+        return any(map(is_original, self._names))
 
     def _check_parts(self) -> None:
         """Files that share an image must differ in classes and boxes, or they may be two versions."""

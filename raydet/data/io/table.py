@@ -1,7 +1,6 @@
 """Tables as spreadsheets save them: any of the usual separators, titles above the header, decimal commas."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from raydet.data.faults import Faults, number
 from raydet.errors import UserError
-from raydet.files import atomic, read_text
+from raydet.files import atomic, text_opener
 
 Row = dict[str, str]
 
@@ -44,7 +43,7 @@ class Table:
 
     def __init__(self, path: Path, forms: Sequence[Sequence[str]], numeric: Sequence[str]) -> None:
         self.path = path
-        self._content = read_text(path)
+        self._open = text_opener(path)
         self._separator, self._header_line, self.columns, self.form = self._find_header(forms)
         if doubled := [name for name in self.columns if name and self.columns.count(name) > 1]:
             raise UserError(
@@ -72,14 +71,13 @@ class Table:
         return number(cell.replace(",", ".") if self._decimal_comma else cell, column)
 
     def _records(self, separator: str) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(
-            io.StringIO(self._content, newline=""), delimiter=separator, skipinitialspace=True
-        )
         line = 1
         try:
-            for cells in reader:
-                yield line, [cell.strip() for cell in cells]
-                line = reader.line_num + 1
+            with self._open() as file:
+                reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+                for cells in reader:
+                    yield line, [cell.strip() for cell in cells]
+                    line = reader.line_num + 1
         except csv.Error as error:
             raise UserError(f"{self.path}, line {line}: {error}. Look for an unclosed quote.") from error
 

@@ -1,10 +1,15 @@
 import csv
+from functools import partial
 
 import numpy as np
 import pytest
 
+from raydet import files
 from raydet.boxes import Detections
 from raydet.data.dataset import Dataset, Sample
+from raydet.data.io import collector
+from raydet.data.io.formats.csv import write_labels
+from raydet.data.io.paired import Paired
 from raydet.data.io.predictions import all_images, load_predictions, read_predictions, write_predictions
 from raydet.errors import UserError
 
@@ -94,3 +99,19 @@ def test_the_images_of_several_members(tmp_path):
     assert all_images(members(["b", "c"], ["b.jpg", "a.jpg"])) == ["a.jpg", "b.jpg", "c"]
     with pytest.raises(UserError, match="shares no image"):
         all_images(members(["a"], ["b"]))
+
+
+def test_raydets_own_files_have_no_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(collector, "MAX_BOXES", 3)
+    monkeypatch.setattr(files, "read_text", partial(files.read_text, max_bytes=10))
+    write_labels(tmp_path / "labels.csv", dataset(["a.jpg", "é.jpg"]))
+    many = Detections.of([[5, 5, 2, 2, 0]] * 9)
+    saved(tmp_path / "a.csv", ["é.jpg"], boxes=many)
+    paired = Paired.read(tmp_path / "labels.csv", {"a": tmp_path / "a.csv"}, {}, ())
+    assert len(paired.members["a"]["é.jpg"]) == 9
+
+    (tmp_path / "a.csv").write_text(
+        (tmp_path / "a.csv").read_text("utf-8"), "utf-16"
+    )  # this is held in memory
+    with pytest.raises(UserError, match="larger than the limit"):
+        load_predictions(tmp_path / "a.csv")

@@ -39,7 +39,8 @@ def has_scores(path: Path) -> bool:
 
 
 def read_predictions(path: Path) -> Predictions:
-    table, collector = Table(path, [(*form, "score") for form in FORMS], NUMERIC), Collector()
+    table = Table(path, [(*form, "score") for form in FORMS], NUMERIC)
+    collector = Collector(limited=False)  # a run writes as many boxes as its recipe lets its members keep
     with Faults(path) as faults:
         for line, row in table.rows(faults):
             try:
