@@ -86,12 +86,14 @@ class ImageIndex:
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         self._by_stem: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+        self._by_parts: defaultdict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
         for name in names:
             self.add(name)
 
     def add(self, name: str) -> None:
         parts = _parts(name)
         self._by_stem[parts[0]][name] = parts
+        self._by_parts[tuple(parts)][name] = None
 
     def namesakes(self, name: str) -> list[str]:
         """The indexed names with the same stem, in any folder."""
@@ -103,7 +105,7 @@ class ImageIndex:
         namesakes = self._by_stem.get(wanted[0], {})
         if name in namesakes:
             return [name]
-        matches = [other for other, parts in namesakes.items() if parts == wanted] or [
+        matches = list(self._by_parts.get(tuple(wanted), ())) or [
             other for other, parts in namesakes.items() if parts[: len(wanted)] == wanted[: len(parts)]
         ]
         if len(matches) > 1 and len(set(map(stem, matches))) == 1:  # a.jpg and a.png

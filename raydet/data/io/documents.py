@@ -12,6 +12,7 @@ from raydet.data.names import IMAGE_FOLDERS, IMAGE_SUFFIXES, FileIndex, subfolde
 
 # COCO's other files, for the same images as its instances.
 NOT_INSTANCES = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_")
+NO_PREFIX = PurePosixPath()
 
 
 class Finder:
@@ -32,7 +33,7 @@ class Finder:
             self._places += [(one, True) for one in named]
             self._places += [(base, bool(given)), *((one, True) for one in images)]
             self._places += [(one, False) for one in subfolders(base, "data")]  # FiftyOne's
-        self._listed: dict[tuple[Path, Path], tuple[FileIndex, dict[str, Path]]] = {}
+        self._listed: dict[tuple[Path, PurePosixPath], tuple[FileIndex, dict[str, Path]]] = {}
 
     def __call__(self, name: str) -> Path | None:
         for index, files in self._listings(PurePosixPath(name).parent):
@@ -43,11 +44,11 @@ class Finder:
     def _listings(self, parent: PurePosixPath) -> Iterator[tuple[FileIndex, dict[str, Path]]]:
         """The folder that a name states comes before any namesake elsewhere."""
         stated = [(place / parent, False, parent) for place, _ in self._places if parent.parts]
-        for folder, deep, prefix in [*stated, *((*place, PurePosixPath()) for place in self._places)]:
-            key = folder, Path(prefix)
+        for folder, deep, prefix in [*stated, *((*place, NO_PREFIX) for place in self._places)]:
+            key = folder, prefix
             if key not in self._listed:
                 files = {
-                    str(prefix / name): file
+                    str(prefix / name) if prefix.parts else name: file
                     for name, file in walk(folder, folder, deep).items()
                     if file.suffix.lower() in IMAGE_SUFFIXES
                 }

@@ -122,7 +122,8 @@ def walk(folder: Path, root: Path, deep: bool = True, for_labels: bool = True) -
     """
     # Not `Path.is_dir`, which raises for the impossible paths that a label file may state.
     files = _files(folder.absolute(), deep, for_labels, ()) if isdir(folder) else ()  # noqa: PTH112
-    return dict(sorted((file.relative_to(root.absolute()).as_posix(), file) for file in files))
+    above = len(root.absolute().parts)  # `relative_to` would take as long as all the rest
+    return dict(sorted(("/".join(file.parts[above:]), file) for file in files))
 
 
 def _files(folder: Path, deep: bool, for_labels: bool, above: tuple[Path, ...]) -> Iterator[Path]:
