@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,8 +11,8 @@ from raydet.data.classes import lookalikes
 from raydet.data.dataset import UNSPLIT, Dataset, Sample
 from raydet.data.faults import listing
 from raydet.data.io.groups import leaking_groups
-from raydet.data.pixels.images import read_image
-from raydet.data.pixels.similar import SIDE, THREADS, signature, with_twins
+from raydet.data.pixels.similar import with_twins
+from raydet.data.pixels.survey import Survey
 from raydet.errors import UserError
 
 DOUBLED = 0.95  # IoU
@@ -51,27 +50,22 @@ class Check(BaseModel):
 
 
 def check_dataset(dataset: Dataset) -> Check:
-    """Decodes every image once."""
-    found = np.zeros((len(dataset.samples), SIDE * SIDE), dtype=np.float32)
+    """Summarise a data set and list its problems. Each image is decoded once."""
+    survey, problems = Survey(), []
     sizes = {sample.name: sample.size for sample in dataset.samples}
-
-    def look(row: int) -> Problem | None:
-        sample = dataset.samples[row]
-        if sample.path is None:
-            return Problem(kind="missing image", image=sample.name, detail="has labels but no image file")
-        try:
-            image = read_image(sample.path)
-        except UserError as error:
-            detail = str(error).removeprefix(f"{sample.path}: ")
-            return Problem(kind="unreadable image", image=sample.name, detail=detail)
-        found[row], size = signature(image), (image.shape[1], image.shape[0])
-        sizes[sample.name] = size
-        if sample.size in (None, size):
-            return None
-        return Problem(kind="wrong size", image=sample.name, detail=size_mismatch(sample, size))
-
-    with ThreadPoolExecutor(THREADS) as pool:
-        problems = list(filter(None, pool.map(look, range(len(found)))))
+    for sample, image in zip(dataset.samples, survey.of(dataset.samples), strict=True):
+        if image is None:
+            problems.append(
+                Problem(kind="missing image", image=sample.name, detail="has labels but no image file")
+            )
+        elif isinstance(image, UserError):
+            detail = str(image).removeprefix(f"{sample.path}: ")
+            problems.append(Problem(kind="unreadable image", image=sample.name, detail=detail))
+        else:
+            sizes[sample.name] = image.size
+            if sample.size not in (None, image.size):
+                detail = size_mismatch(sample, image.size)
+                problems.append(Problem(kind="wrong size", image=sample.name, detail=detail))
     by_split = defaultdict(list)
     for sample in dataset.samples:
         by_split[sample.split or UNSPLIT].append(sample)
@@ -81,7 +75,7 @@ def check_dataset(dataset: Dataset) -> Check:
         for name in (*dataset.splits, UNSPLIT)
         if name in by_split
     }
-    problems += [*_class_problems(dataset, splits), *_split_problems(with_twins(dataset, found))]
+    problems += [*_class_problems(dataset, splits), *_split_problems(with_twins(dataset, survey))]
     problems += [Problem(kind="note", detail=note) for note in dataset.notes]
     return Check(classes=list(dataset.classes), oriented=dataset.oriented, splits=splits, problems=problems)
 

@@ -2,17 +2,15 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from raydet.data.dataset import Dataset, Sample
+from raydet.data.dataset import Dataset
+from raydet.data.pixels.survey import ImageFacts, Survey
 from raydet.errors import UserError
-from raydet.files import sha256
 
 log = logging.getLogger(__name__)
 
@@ -42,17 +40,15 @@ def read_seen(weights: Iterable[str]) -> Seen:
     return merged(uses)
 
 
-def past_uses(dataset: Dataset, seen: Seen) -> dict[str, Use]:
-    """By image name, whatever the file was called then."""
-
-    def use(sample: Sample) -> Use | None:
-        with suppress(OSError):  # whatever needs its pixels reports it
-            return seen.get(sha256(sample.path)[:DIGITS]) if seen and sample.path else None
-        return None
-
-    with ThreadPoolExecutor() as pool:
-        uses = zip(dataset.samples, pool.map(use, dataset.samples), strict=True)
-        return {sample.name: past for sample, past in uses if past}
+def past_uses(dataset: Dataset, seen: Seen, survey: Survey) -> dict[str, Use]:
+    """The earlier use of each image that has one, by its name now, whatever the file was called then."""
+    if not seen:
+        return {}
+    return {
+        sample.name: seen[image.sha256[:DIGITS]]
+        for sample, image in zip(dataset.samples, survey.of(dataset.samples), strict=True)
+        if isinstance(image, ImageFacts) and image.sha256[:DIGITS] in seen
+    }
 
 
 def without_leaks(dataset: Dataset, source: Path, past: Mapping[str, Use]) -> Dataset:

@@ -2,9 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +12,17 @@ from scipy.sparse.csgraph import connected_components
 
 from raydet.boxes import Floats, Ints
 from raydet.data.dataset import SPLITS, Dataset, Sample
-from raydet.data.pixels.similar import ALIKE, alike_pairs, signatures
+from raydet.data.pixels.chains import chained
+from raydet.data.pixels.similar import ALIKE, signatures
+from raydet.data.pixels.survey import Survey
 from raydet.errors import UserError
 
 log = logging.getLogger(__name__)
 
 SHARES = {"val": 0.15, "test": 0.15}
 LIKENESS = (ALIKE, 0.7, 0.9, 0.98)  # where one view chains all images together, only closer ones are tied
+COPIES = 0.999  # the last resort, as among very many frames of one view each has a close one by chance
+MANY = 1000  # images
 DRAWS = 300
 ROBOFLOW_COPY = re.compile(r"\.rf\.[0-9a-f]+\.\w+$")  # augmented copies differ only in this
 
@@ -30,99 +33,123 @@ def carve(
     shares: Mapping[str, float] = SHARES,
     seed: int = 0,
     past: Mapping[str, str] = {},
+    survey: Survey | None = None,
 ) -> Dataset:
     """The data set with any missing val and test taken from train, or from the images in no split.
 
     An image in `past` goes to no later split than it names there, and holds back those that it is tied to.
-    Otherwise the result depends only on the images, their labels and `seed`.
+    Otherwise the result depends only on the images, their labels and `seed`. `survey` has the images
+    that were decoded before, and keeps those that are decoded here.
     """
     wanted = {split: share for split, share in shares.items() if share and split not in dataset.splits}
     origin = "train" if "train" in dataset.splits else None
     pool = sorted((sample for sample in dataset.samples if sample.split == origin), key=lambda one: one.name)
     if not pool or (origin and not wanted):
         return dataset
-    chosen = _choose(pool, len(dataset.classes), wanted, seed, source, past)
-    if chosen is None and "test" in wanted:
+
+    dealer = _Dealer(pool, len(dataset.classes), survey or Survey(), past, seed)
+    for least, carved in _attempts(wanted, len(pool)):
+        # With train and val of its own, a data set that cannot spare a test split stays as it is.
+        chosen = {} if origin and not carved else dealer.choose(least, carved)
+        if chosen is not None:
+            break
+    else:
+        raise _no_val(source, bool(past))
+    if carved != wanted:
         kind = "new" if past else "unlike"
         log.warning("%s: too few %s images to spare a test split, so there is none.", source, kind)
-        return carve(dataset, source, {**shares, "test": 0}, seed, past)
-    if chosen is None and past:
-        raise UserError(
-            f"{source}: no val split can be carved out, as too few scenes are new to a member's starting "
-            "weights. Add new ones, or the val images of the run that trained them."
-        )
-    if chosen is None:
-        raise UserError(
-            f"{source}: no val split can be carved out, as the images with objects are too few, or all of "
-            "one group or near-duplicates. Add other scenes, or give your own splits."
-        )
+    if least != ALIKE:
+        log.warning("%s: most images show one view, so the splits share it and flatter the scores.", source)
     dataset = replace(dataset, samples=tuple(chosen.get(sample.name, sample) for sample in dataset.samples))
-    if wanted:
-        counts = " and ".join(f"{len(dataset.split(split).samples)} {split}" for split in wanted)
+    if carved:
+        counts = " and ".join(f"{len(dataset.split(split).samples)} {split}" for split in carved)
         log.info("%s: carved out %s images, keeping groups and near-duplicates together.", source, counts)
     return dataset
 
 
-def _choose(
-    pool: Sequence[Sample],
-    classes: int,
-    wanted: Mapping[str, float],
-    seed: int,
-    source: Path,
-    past: Mapping[str, str],
-) -> dict[str, Sample] | None:
-    found = signatures(pool)
-    stated = [
-        _same([sample.group for sample in pool]),
-        _same([ROBOFLOW_COPY.sub("", one.name) for one in pool]),
-    ]
-    objects = (sample.objects[~sample.objects.difficult] for sample in pool)
-    counts = np.array([[1, *np.bincount(one.labels, minlength=classes)] for one in objects])
-    names = ["train", *wanted]
-    ranks = [SPLITS.index(past.get(sample.name, "test")) for sample in pool]
-    latest = np.searchsorted([SPLITS.index(name) for name in names], ranks, side="right") - 1
-    for least in LIKENESS:
-        groups = _components(len(pool), chain(stated, alike_pairs(found, least)))
-        totals = np.zeros((groups.max() + 1, 1 + classes))
-        np.add.at(totals, groups, counts)
-        limits = np.full(len(totals), len(wanted))
-        np.minimum.at(limits, groups, latest)
-        places = _deal(totals, limits, np.array([1 - sum(wanted.values()), *wanted.values()]), seed)
-        if places is None:
-            continue
-        if least != ALIKE:
-            log.warning(
-                "%s: most images show one view, so the splits share it and flatter the scores.", source
-            )
-        _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
-        return {
-            sample.name: replace(
-                sample,
-                split=names[places[group]],
-                group=pool[firsts[group]].group or pool[firsts[group]].name
-                if sizes[group] > 1
-                else sample.group,
-            )
-            for sample, group in zip(pool, groups, strict=True)
-        }
-    return None
+def _attempts(wanted: dict[str, float], images: int) -> Iterator[tuple[float, dict[str, float]]]:
+    """The likeness that ties images, and the splits to carve, from the best outcome to the worst."""
+    without_test = {split: share for split, share in wanted.items() if split != "test"}
+    for levels in (LIKENESS, [COPIES] if images >= MANY else []):
+        for carved in [wanted, without_test] if "test" in wanted else [wanted]:
+            for least in levels:
+                yield least, carved
 
 
-def _same(keys: Sequence[str | None]) -> tuple[Ints, Ints]:
-    """Each row, and the first row with its key."""
-    first: dict[str, int] = {}
-    return np.arange(len(keys)), np.array(
-        [first.setdefault(key, i) if key else i for i, key in enumerate(keys)]
+def _no_val(source: Path, inherited: bool) -> UserError:
+    if inherited:
+        return UserError(
+            f"{source}: no val split can be carved out, as too few scenes are new to a member's starting "
+            "weights. Add new ones, or the val images of the run that trained them."
+        )
+    return UserError(
+        f"{source}: no val split can be carved out, as the images with objects are too few, or all of "
+        "one group or near-duplicates. Add other scenes, or give your own splits."
     )
 
 
-def _components(count: int, links: Iterable[tuple[Ints, Ints]]) -> Ints:
-    """Each row's group. Links are folded in as they come, since a fixed camera gives N * N of them."""
-    groups = np.arange(count)
-    for first, second in links:
-        graph = coo_array((np.ones(len(first), dtype=bool), (groups[first], groups[second])), (count, count))
-        groups = connected_components(graph, directed=False)[1][groups]
-    return np.unique(groups, return_inverse=True)[1]
+class _Dealer:
+    """Deals a pool of images out to splits, in whole groups."""
+
+    def __init__(
+        self, pool: Sequence[Sample], classes: int, survey: Survey, past: Mapping[str, str], seed: int
+    ) -> None:
+        self.pool, self.seed = pool, seed
+        objects = (sample.objects.labels[~sample.objects.difficult] for sample in pool)
+        self.counts = np.array([[1, *np.bincount(labels, minlength=classes)] for labels in objects])
+        self.latest = [SPLITS.index(past.get(sample.name, "test")) for sample in pool]
+        self.stated = [
+            _same([sample.group for sample in pool]),
+            _same([ROBOFLOW_COPY.sub("", sample.name) for sample in pool]),
+        ]
+        self.signatures = signatures(pool, survey)
+        self.alike: dict[float, Ints] = {0: np.zeros(len(pool), dtype=np.int64)}  # by likeness
+
+    def choose(self, least: float, wanted: Mapping[str, float]) -> dict[str, Sample] | None:
+        """The samples by name, with their splits and groups. None if no deal gives each split its share."""
+        names, shares = ["train", *wanted], np.array([1 - sum(wanted.values()), *wanted.values()])
+        groups = self._groups(least)
+        totals = np.zeros((groups.max() + 1, self.counts.shape[1]))
+        np.add.at(totals, groups, self.counts)
+        own_limits = np.searchsorted([SPLITS.index(name) for name in names], self.latest, side="right") - 1
+        limits = np.full(len(totals), len(wanted))
+        np.minimum.at(limits, groups, own_limits)
+        if (places := _deal(totals, limits, shares, self.seed)) is None:
+            return None
+        dealt = zip(self.pool, places[groups], _group_names(self.pool, groups), strict=True)
+        return {
+            sample.name: replace(sample, split=names[place], group=group) for sample, place, group in dealt
+        }
+
+    def _groups(self, least: float) -> Ints:
+        if least not in self.alike:
+            looser = max(level for level in self.alike if level < least)
+            self.alike[least] = chained(self.signatures, least, within=self.alike[looser])
+        return _components([*self.stated, self.alike[least]])
+
+
+def _same(keys: Sequence[str | None]) -> Ints:
+    """For each row, the first row with its key."""
+    first: dict[str, int] = {}
+    return np.array([first.setdefault(key, row) if key else row for row, key in enumerate(keys)])
+
+
+def _components(ties: Sequence[Ints]) -> Ints:
+    """Each row's group, numbered in the order of their first rows. Each of `ties` ties every row to one."""
+    count, others = len(ties[0]), np.concatenate(ties)
+    rows = np.tile(np.arange(count), len(ties))
+    graph = coo_array((np.ones(len(rows), dtype=bool), (rows, others)), (count, count))
+    return connected_components(graph, directed=False)[1]
+
+
+def _group_names(pool: Sequence[Sample], groups: Ints) -> list[str | None]:
+    """Each sample's group, called after its first sample. One that is alone keeps what it had."""
+    _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    names = [
+        (pool[first].group or pool[first].name) if size > 1 else pool[first].group
+        for first, size in zip(firsts, sizes, strict=True)
+    ]
+    return [names[group] for group in groups]
 
 
 def _deal(totals: Floats, limits: Ints, shares: Floats, seed: int) -> Ints | None:
@@ -131,21 +158,38 @@ def _deal(totals: Floats, limits: Ints, shares: Floats, seed: int) -> Ints | Non
     `totals` has a row for each group: its images, then its objects of each class. `limits` has the
     last split that each may go to.
     """
-    totals = totals[:, totals.any(axis=0)] / totals.sum(axis=0)[totals.any(axis=0)]
+    present = totals.any(axis=0)
+    parts = totals[:, present] / totals.sum(axis=0)[present]
     rng, best, least = np.random.default_rng(seed), None, np.inf
     for _ in range(DRAWS):
-        order = rng.permutation(len(totals))
-        order = order[limits[order].argsort(kind="stable")]
-        middles = totals[order, 0].cumsum() - totals[order, 0] / 2
-        places = np.empty_like(order)
-        last = np.arange(len(order)) - len(order) + len(shares)  # the last groups go one to each later split
-        places[order] = np.maximum(np.searchsorted(shares.cumsum()[:-1], middles), last)
-        places = np.minimum(places, limits)
-        got = (places == np.arange(len(shares))[:, None]) @ totals
-        if not got[:, 1:].any(axis=1).all() or (got[:, 0] < shares / 4).any() or got[0, 0] < shares[0] / 2:
-            continue
-        off, absent = abs(got - shares[:, None]), got[:, 1:] == 0
-        cost = off[:, 0].sum() + off[:, 1:].mean(axis=1).sum() + absent.mean() + absent[0].sum()
-        if cost < least:
+        places = _draw(parts[:, 0], limits, shares, rng)
+        is_in_split = places == np.arange(len(shares))[:, None]
+        if (cost := _cost(is_in_split @ parts, shares)) < least:
             best, least = places, cost
     return best
+
+
+def _draw(sizes: Floats, limits: Ints, shares: Floats, rng: np.random.Generator) -> Ints:
+    """Line the groups up at random, those that are held back first, and cut the line at the shares."""
+    order = rng.permutation(len(sizes))
+    order = order[limits[order].argsort(kind="stable")]
+    middles = sizes[order].cumsum() - sizes[order] / 2
+    by_share = np.searchsorted(shares.cumsum()[:-1], middles)
+    at_least = np.arange(len(order)) - len(order) + len(shares)  # the last groups go one to each later split
+    places = np.empty_like(order)
+    places[order] = np.maximum(by_share, at_least)
+    return np.minimum(places, limits)
+
+
+def _cost(got: Floats, shares: Floats) -> float:
+    """How far a draw is from `shares`, or infinity if it will not do.
+
+    `got` has a row for each split, train first: its part of the images, then of each class's objects.
+    """
+    images, objects = got[:, 0], got[:, 1:]
+    if not objects.any(axis=1).all() or (images < shares / 4).any() or images[0] < shares[0] / 2:
+        return np.inf
+    images_off = abs(images - shares).sum()
+    objects_off = abs(objects - shares[:, None]).mean(axis=1).sum()
+    absent = objects == 0
+    return images_off + objects_off + absent.mean() + absent[0].sum()  # worst of all, a class is not in train

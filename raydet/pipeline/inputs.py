@@ -3,9 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +13,36 @@ from raydet.data.check import size_mismatch
 from raydet.data.dataset import SPLITS, Dataset, Sample
 from raydet.data.faults import Faults
 from raydet.data.io.labels import read_dataset
-from raydet.data.pixels.images import image_span, read_image
 from raydet.data.pixels.levels import Span
+from raydet.data.pixels.similar import with_twins
+from raydet.data.pixels.survey import ImageFacts, Survey
 from raydet.data.seen import USES, Seen, merged, past_uses, read_seen, without_leaks
 from raydet.data.splits import carve
 from raydet.errors import UserError
-from raydet.files import sha256
 from raydet.hints import Hints
-from raydet.storage import Location, fetch, is_remote, list_remote
+from raydet.storage import Location, Store, fetch, is_remote, list_remote
 
-
-@dataclass(frozen=True)
-class _Image:
-    path: Path
-    size: tuple[int, int]
-    span: Span | None
-    sha256: str
+SURVEY_FILE = "images.npz"  # in the folder of a run or a sweep
 
 
 class Inputs:
     """Whatever opens the images waits until it is asked for, so that a wrong setting is reported first."""
 
-    def __init__(self, recipe: Config, data: Location, more_weights: Iterable[str] = ()) -> None:
-        """`more_weights` are those that a sweep's trials start from."""
+    def __init__(
+        self,
+        recipe: Config,
+        data: Location,
+        more_weights: Iterable[str] = (),
+        *,
+        out: Store | None = None,
+        spread: bool = False,
+    ) -> None:
+        """Read the labels, and carve out any splits that they lack.
+
+        `more_weights` are those that a sweep's trials start from. `out` is the run's folder: no image that
+        `save_survey` recorded there is decoded again. With `spread`, the cluster's workers open the images,
+        and Ray must stay connected until `dataset` has been asked for.
+        """
         config = recipe.data
         self.inherited = read_seen([*(member.weights for member in recipe.members.values()), *more_weights])
         self.mirrors: dict[str, Path] = {}
@@ -50,8 +56,25 @@ class Inputs:
         )
         whole = read_dataset(self.path, rename=config.rename, ignore=config.ignore, hints=hints)
         shares = {"val": config.val_share, "test": config.test_share}
-        past = past_uses(whole, self.inherited)
-        self.labels = carve(without_leaks(whole, self.path, past), self.path, shares, config.split_seed, past)
+        self._survey = self._start_survey(out, spread)
+        past = past_uses(whole, self.inherited, self._survey)
+        whole = without_leaks(whole, self.path, past)
+        self.labels = carve(whole, self.path, shares, seed=config.split_seed, past=past, survey=self._survey)
+
+    def save_survey(self, out: Store) -> None:
+        """Record what the images told, for the next run. The caller must hold the folder, and push it."""
+        self._survey.save(out.path / SURVEY_FILE)
+
+    def _start_survey(self, out: Store | None, spread: bool) -> Survey:
+        survey = Survey()
+        if spread:
+            from raydet.pipeline.inspection import inspect_on_cluster  # planning must work without Ray
+
+            survey = Survey(partial(inspect_on_cluster, mirrors=self.mirrors))
+        if out:
+            out.pull(out.path / SURVEY_FILE)
+            survey.load(out.path / SURVEY_FILE)
+        return survey
 
     def _local(self, location: Location) -> Path:
         """A label file on S3 comes with the whole of its folder, where its images are."""
@@ -63,14 +86,22 @@ class Inputs:
         return self.mirrors[folder] / file
 
     @cached_property
-    def _images(self) -> dict[str, _Image]:
-        """Each image that is used, by name. One pass, since a large set does not stay in the disk cache."""
-        used = [sample for name in SPLITS for sample in self.labels.split(name).samples]
-        with ThreadPoolExecutor() as pool:
-            found = dict(zip((sample.name for sample in used), pool.map(_inspect, used), strict=True))
+    def _images(self) -> dict[str, ImageFacts]:
+        """Each image that is used, by name, once all of them are known to be sound."""
+        used, images = [sample for name in SPLITS for sample in self.labels.split(name).samples], {}
         with Faults(self.path) as faults:
-            faults.found += (fault for fault in found.values() if isinstance(fault, str))
-        return {name: image for name, image in found.items() if isinstance(image, _Image)}
+            for sample, image in zip(used, self._survey.of(used), strict=True):
+                if image is None:
+                    cause = "has labels but no image file. Add the image, or set data.images."
+                    faults.found.append(f"{sample.name}: {cause}")
+                elif isinstance(image, UserError):
+                    faults.found.append(str(image))
+                elif sample.size and sample.size != image.size:
+                    cause = size_mismatch(sample, image.size)
+                    faults.found.append(f"{sample.path}: {cause}. Label the image as it is now.")
+                else:
+                    images[sample.name] = image
+        return images
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -82,8 +113,14 @@ class Inputs:
         return replace(self.labels, samples=tuple(samples))
 
     @cached_property
+    def twinned(self) -> Dataset:
+        """`dataset`, with each val and test image's near-duplicate in an earlier split marked."""
+        return with_twins(self.dataset, self._survey)
+
+    @cached_property
     def spans(self) -> dict[Path, Span | None]:
-        return {image.path: image.span for image in self._images.values()}
+        used = (sample for name in SPLITS for sample in self.labels.split(name).samples)
+        return {sample.path: self._images[sample.name].span for sample in used if sample.path}
 
     @cached_property
     def contents(self) -> dict[str, str]:
@@ -117,16 +154,3 @@ class Inputs:
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
-
-
-def _inspect(sample: Sample) -> _Image | str:
-    """What a run needs to know of an image, or else its fault."""
-    if sample.path is None:
-        return f"{sample.name}: has labels but no image file. Add the image, or set data.images."
-    try:
-        height, width, _ = read_image(sample.path).shape  # the header would not show that it is cut off
-    except UserError as error:
-        return str(error)
-    if sample.size and sample.size != (width, height):
-        return f"{sample.path}: {size_mismatch(sample, (width, height))}. Label the image as it is now."
-    return _Image(sample.path, (width, height), image_span(sample.path), sha256(sample.path))

@@ -95,6 +95,24 @@ def test_one_fixed_camera_is_split_with_a_warning(tmp_path, caplog):
     assert "most images show one view" in caplog.text
 
 
+def test_very_many_frames_that_all_chain_are_split_with_only_their_copies_tied(tmp_path, caplog, monkeypatch):
+    view, rng = np.asarray(Image.open(frame(tmp_path / "view.png", 0, 0))), np.random.default_rng(0)
+    for i in range(20):
+        Image.fromarray(view + rng.integers(12, size=view.shape, dtype=np.uint8) * (view < 240)).save(
+            tmp_path / f"{i}.png"
+        )
+    samples = [
+        Sample(f"{i}-{copy}", Detections.of(BOX), tmp_path / f"{i}.png") for i in range(20) for copy in "ab"
+    ]
+    with pytest.raises(UserError, match="near-duplicates"):
+        carved(samples, tmp_path)
+    monkeypatch.setattr("raydet.data.splits.MANY", len(samples))
+    dataset = carved(samples, tmp_path)
+    assert dataset.splits == ("train", "val", "test")
+    assert all(len(splits) == 1 for splits in splits_by(dataset, lambda name: name[:-2]))
+    assert "most images show one view" in caplog.text
+
+
 def test_check_finds_each_problem(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for view, name in enumerate(["a", "cut", "resized", "b"]):

@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 from pi_heif import register_heif_opener
-from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, TiffImagePlugin
 
 from raydet.data.names import IMAGE_FORMATS
 from raydet.data.pixels.levels import Levels, Span, misfit, span_of, to_bytes
@@ -27,6 +27,7 @@ Pixels = NDArray[np.uint8]  # (height, width, 3)
 MAX_PIXELS = 150_000_000
 DECODERS = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "AVIF", "HEIF"]
 DAMAGE = (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError, struct.error, cv2.error)
+PNG_NOTES = (b"IHDR", b"eXIf", b"iTXt", b"tEXt", b"zTXt")  # the header, and the chunks that may hold EXIF
 JPEG_SCAN = b"\xff\xda"
 JPEG_END = b"\xff\xd9"
 # More than a block's worth of data, before each of the restart markers that a decoder may be waiting for.
@@ -43,6 +44,11 @@ class ImageTooLargeError(UserError):
 
 def read_image(source: Path | bytes, levels: Levels = "image") -> Pixels:
     """Decode a file, or a file's bytes. `levels` scales a 16-bit or float image."""
+    return read_with_span(source, levels)[0]
+
+
+def read_with_span(source: Path | bytes, levels: Levels = "image") -> tuple[Pixels, Span | None]:
+    """As `read_image`, and with the range of a 16-bit or float image's values. An 8-bit image has None."""
     with _opened(source) as image:
         values = _deep_values(image, source)
         span = None if values is None else span_of(values)
@@ -50,18 +56,11 @@ def read_image(source: Path | bytes, levels: Levels = "image") -> Pixels:
             raise UserError(f"{_name(source)}: {cause}.")
         if values is not None and span:
             scaled = to_bytes(values, levels if isinstance(levels, tuple) else span)
-            return scaled.repeat(3 // scaled.shape[2], axis=2)
+            return scaled.repeat(3 // scaled.shape[2], axis=2), span
         decoded = _decoded(image, source)
         if isinstance(image, Tiff | TiffImagePlugin.TiffImageFile):
-            return _tiff_on_black(decoded, _stored_no_data(image), source)
-        return _on_black(decoded, source)
-
-
-def image_span(path: Path) -> Span | None:
-    """The range of a 16-bit or float image's values. None, from the header alone, for an 8-bit image."""
-    with _opened(path) as image:
-        values = _deep_values(image, path)
-        return None if values is None else span_of(values)
+            return _tiff_on_black(decoded, _stored_no_data(image), source), None
+        return _on_black(decoded, source), None
 
 
 def stored_size(content: bytes) -> tuple[int, int]:
@@ -71,15 +70,12 @@ def stored_size(content: bytes) -> tuple[int, int]:
 
 
 def image_size(path: Path) -> tuple[int, int]:
-    """Width and height as displayed."""
+    """Width and height as displayed, without decoding."""
     with _opened(path) as image:
-        # Pillow itself reports a TIFF's size as displayed.
-        sideways = not isinstance(image, TiffImagePlugin.TiffImageFile) and _orientation(image) in (
-            5,
-            6,
-            7,
-            8,
-        )
+        if isinstance(image, TiffImagePlugin.TiffImageFile):  # Pillow itself reports its size as displayed
+            return image.size
+        is_png = not isinstance(image, Tiff) and image.format == "PNG"
+        sideways = (_png_orientation(path) if is_png else _orientation(image)) in (5, 6, 7, 8)
         return (image.height, image.width) if sideways else (image.width, image.height)
 
 
@@ -221,6 +217,20 @@ def _on_black(image: Image.Image, source: Path | bytes) -> Pixels:
 
 def _orientation(image: ImageFile.ImageFile | Tiff) -> int:
     return image.orientation if isinstance(image, Tiff) else image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _png_orientation(path: Path) -> int:
+    """Pillow would decode the pixels to reach the notes that follow them, so it is given the notes alone."""
+    with path.open("rb") as file:
+        kept = [file.read(8)]
+        while len(head := file.read(8)) == 8 and head[4:] != b"IEND":
+            length = int.from_bytes(head[:4]) + 4  # with its checksum
+            if head[4:] in PNG_NOTES:
+                kept += [head, file.read(length)]
+            else:
+                file.seek(length, io.SEEK_CUR)
+    notes = PngImagePlugin.PngImageFile(io.BytesIO(b"".join([*kept, bytes(4), b"IDAT"])))
+    return Image.Image.getexif(notes).get(ExifTags.Base.Orientation, 1)
 
 
 def _as_displayed(values: NDArray[Any], orientation: int) -> NDArray[Any]:

@@ -1,4 +1,5 @@
 import io
+import zlib
 from itertools import product
 from pathlib import Path
 
@@ -166,3 +167,15 @@ def test_a_wholly_transparent_image_is_refused(encode, dtype):
     options = {"photometric": "rgb", "extrasample": 2} if encode is imagecodecs.tiff_encode else {}
     with pytest.raises(UserError, match="every pixel is transparent"):
         read_image(bytes(encode(values, **options)))
+
+
+@pytest.mark.parametrize("before", [b"IDAT", b"IEND"])
+def test_a_pngs_rotation_is_found_on_either_side_of_its_pixels(tmp_path, before):
+    exif, path = Image.Exif(), tmp_path / "a.png"
+    exif[0x0112] = 6
+    Image.new("L", (8, 4)).save(path)
+    content, chunk = path.read_bytes(), b"eXIf" + exif.tobytes()[6:]
+    chunk = (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
+    place = content.index(before) - 4
+    path.write_bytes(content[:place] + chunk + content[place:])
+    assert image_size(path) == read_image(path).shape[1::-1] == (4, 8)

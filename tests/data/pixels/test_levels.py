@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from raydet.data.pixels.images import image_span, read_image, stored_size
+from raydet.data.pixels.images import read_image, read_with_span, stored_size
 from raydet.data.pixels.levels import choose_levels
 from raydet.errors import UserError
 
@@ -24,7 +24,7 @@ CENTIKELVIN = (100 * CELSIUS + 27315).astype(np.uint16)
 )
 def test_contrast_is_kept_by_path_and_by_bytes(tmp_path, name, values):
     cv2.imwrite(str(path := tmp_path / name), values)
-    levels = choose_levels([image_span(path)])
+    levels = choose_levels([read_with_span(path)[1]])
     for source in (path, path.read_bytes()):
         assert abs(read_image(source, levels) - (CELSIUS[..., None] - 20) / 60 * 255).max() < 1
     assert sorted(stored_size(path.read_bytes())) == [128, 160]
@@ -36,7 +36,7 @@ def test_one_temperature_is_one_level_despite_dead_pixels(tmp_path):
     paths = [tmp_path / "hot.tif", tmp_path / "cool.tif"]
     for path, values in zip(paths, (hot, cool), strict=True):
         Image.fromarray(values).save(path)
-    levels = choose_levels([image_span(path) for path in paths])
+    levels = choose_levels([read_with_span(path)[1] for path in paths])
     assert levels == pytest.approx((20, 80), abs=0.1)
     assert (read_image(paths[0], levels)[:64] == read_image(paths[1], levels)).all()
 

@@ -6,7 +6,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from raydet.data.pixels.images import image_size, image_span, read_image
+from raydet.data.pixels.images import image_size, read_image, read_with_span
 from raydet.errors import UserError
 
 COLOURS = np.random.default_rng(0).integers(256, size=(24, 40, 3), dtype=np.uint8)
@@ -48,7 +48,10 @@ def test_no_data_is_outside_the_range(tmp_path, dtype, missing, tag):
     values, expected = COLOURS[..., 0].astype(dtype) + 1000, COLOURS[..., 0].copy()
     values[:4], expected[:4] = missing, 0
     (tmp_path / "a.tif").write_bytes(tiff(values, extratags=[(42113, "s", 0, tag)]))
-    assert image_span(tmp_path / "a.tif") == (1000 + expected[4:].min().item(), 1000 + expected.max().item())
+    assert read_with_span(tmp_path / "a.tif")[1] == (
+        1000 + expected[4:].min().item(),
+        1000 + expected.max().item(),
+    )
     assert (read_image(tmp_path / "a.tif", (1000, 1255))[..., 0] == expected).all()
 
 
