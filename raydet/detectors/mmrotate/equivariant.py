@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, Self
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -25,8 +24,13 @@ class _Uncached(R2Conv):
 
 
 def build_equivariant(build: Callable[[], nn.Module]) -> nn.Module:
-    with patch.object(init, "_generalized_he_init_variances", deviations):
+    """Call `build`, and make ordinary modules of the e2cnn layers in its network."""
+    # e2cnn's own rule takes minutes. It can be turned off, but MMRotate's layers do not pass that option on.
+    own_rule, init._generalized_he_init_variances = init._generalized_he_init_variances, deviations
+    try:
         network = build()
+    finally:
+        init._generalized_he_init_variances = own_rule
     for module in network.modules():
         if isinstance(module, R2Conv):
             module.__class__ = _Uncached
