@@ -9,7 +9,8 @@ spec:
   rayClusterSpec:
     rayVersion: "2.61.0"
     enableInTreeAutoscaling: true
-    authOptions: {mode: token}
+    autoscalerOptions: {idleTimeoutSeconds: 600} # keeps the workers that read the images until training starts
+    authOptions: {mode: token} # needs KubeRay 1.5.1 or later
     headGroupSpec:
       rayStartParams: {num-cpus: "0"} # keeps members off the head
       template:
