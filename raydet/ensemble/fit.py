@@ -10,10 +10,10 @@ from raydet.boxes import Detections
 from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset
 from raydet.ensemble.calibrators import MIN_DETECTIONS, Calibration, are_fractions
-from raydet.ensemble.fitting import Fitter
+from raydet.ensemble.folds import Fitter
 from raydet.ensemble.fusion import Fusion
-from raydet.ensemble.recipe import Recipe
-from raydet.ensemble.selection import Search, is_fixed
+from raydet.ensemble.selection import Selector, is_fixed
+from raydet.ensemble.spec import FusionSpec
 from raydet.ensemble.standing import Standing
 from raydet.errors import UserError
 from raydet.metrics.matching import Bools
@@ -38,7 +38,7 @@ def fit_fusion(
     """
     fitter = Fitter(dataset, found, config.weights)
     _check(fitter, config)
-    search = Search(fitter, config, latency_ms)
+    search = Selector(fitter, config, latency_ms)
     recipe, alone = search.run()
     held_out = fitter.held_out(recipe)
     fusion = _finish(fitter, fitter.fit(recipe), held_out, config)
@@ -59,11 +59,11 @@ def fit_fallbacks(dataset: Dataset, found: Found, fusion: Fusion, config: Ensemb
     fitter = Fitter(dataset, {name: found[name] for name in members}, fusion.weights)
     settled = config.model_copy(update={"fused_calibrator": fusion.fused.shared.kind})
 
-    def tried(recipe: Recipe) -> tuple[Fusion, Standing]:
+    def tried(recipe: FusionSpec) -> tuple[Fusion, Standing]:
         one = _in_sample(fitter, recipe, settled)
         return one, Standing.of(fitter, one, config)
 
-    lone = {name: tried(Recipe.alone(name)) for name in members}
+    lone = {name: tried(FusionSpec.alone(name)) for name in members}
     ranked = sorted(members, key=lambda name: -lone[name][1].merit)
     subsets = {*combinations(ranked, len(ranked) - 1)}
     subsets |= {
@@ -85,7 +85,7 @@ def fit_fallbacks(dataset: Dataset, found: Found, fusion: Fusion, config: Ensemb
 def fit_baselines(dataset: Dataset, found: Found, config: EnsembleConfig) -> dict[str, Fusion]:
     """Soft-NMS of all members to compare with: uncalibrated, if their scores allow it, and the paper's."""
     fitter = Fitter(dataset, found)
-    paper = Recipe(members=tuple(sorted(found)), method="soft-nms", iou=0.3, calibrator="linear")
+    paper = FusionSpec(members=tuple(sorted(found)), method="soft-nms", iou=0.3, calibrator="linear")
     recipes = {"Paper's ensemble": paper}
     if all(are_fractions(member.boxes.scores) for member in fitter.found.values()):
         recipes = {"Uncalibrated ensemble": paper.but(calibrator="none"), **recipes}
@@ -136,7 +136,7 @@ def _no_worse(
     return member
 
 
-def _in_sample(fitter: Fitter, recipe: Recipe, config: EnsembleConfig) -> Fusion:
+def _in_sample(fitter: Fitter, recipe: FusionSpec, config: EnsembleConfig) -> Fusion:
     """A whole fusion, calibrated and thresholded on the boxes of its own fit."""
     fusion = fitter.fit(recipe)
     return _finish(fitter, fusion, fitter.merged(fusion), config)

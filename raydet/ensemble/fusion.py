@@ -13,8 +13,8 @@ from raydet.data.faults import listing
 from raydet.ensemble.calibrators import Calibration
 from raydet.ensemble.learned import Learned
 from raydet.ensemble.pool import Pool
-from raydet.ensemble.recipe import Recipe, Selection
 from raydet.ensemble.soft_nms import SoftNms
+from raydet.ensemble.spec import FusionSpec, Selection
 from raydet.ensemble.wbf import Wbf
 from raydet.errors import UserError
 from raydet.metrics.calibration import MIN_SCORE
@@ -43,7 +43,7 @@ class Fusion(Section):
         return self
 
     @property
-    def recipe(self) -> Recipe:
+    def recipe(self) -> FusionSpec:
         if self.selection.recipe is None:
             raise ValueError("This fusion was written, not fitted, so it has no recipe.")
         return self.selection.recipe

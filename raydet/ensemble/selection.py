@@ -8,8 +8,8 @@ import numpy as np
 
 from raydet.config import EnsembleConfig
 from raydet.data.faults import listing
-from raydet.ensemble.fitting import Fitter
-from raydet.ensemble.recipe import Recipe, Selection, Trial
+from raydet.ensemble.folds import Fitter
+from raydet.ensemble.spec import Candidate, FusionSpec, Selection
 from raydet.errors import UserError
 from raydet.metrics.matching import match_stacks
 
@@ -31,16 +31,16 @@ MOST_SUBSETS = 10
 MARGIN = 0.002  # in merit: a smaller gain from another calibrator or from fewer members is taken for noise
 
 
-class Search:
+class Selector:
     """One choice at a time, in a fixed order: few trials keep it quick, and keep it from fitting noise."""
 
     def __init__(self, fitter: Fitter, config: EnsembleConfig, latency_ms: Mapping[str, float]) -> None:
         self.fitter, self.config, self.latency_ms = fitter, config, latency_ms
         self.left_out: dict[str, str] = {}
-        self.trials: dict[Recipe, Trial] = {}
+        self.trials: dict[FusionSpec, Candidate] = {}
         self.ap50 = {name: fitter.areas(boxes, [0.5])[:, 0] for name, boxes in fitter.found.items()}
 
-    def run(self) -> tuple[Recipe, Recipe]:
+    def run(self) -> tuple[FusionSpec, FusionSpec]:
         """The best recipe, and that of the best member alone."""
         config, auto = self.config, self.config.method == "auto"
         members = self._affordable(list(self.fitter.found))
@@ -55,7 +55,7 @@ class Search:
         for name in members:
             if name not in subset:
                 self.left_out[name] = "the best result on val within the latency budget is without it"
-        alone = Recipe.alone(max(members, key=lambda name: self.ap50[name].mean()))
+        alone = FusionSpec.alone(max(members, key=lambda name: self.ap50[name].mean()))
         if auto:
             alone = alone if config.calibrator == "auto" else alone.but(calibrator=config.calibrator)
             best = self._best([alone, best])
@@ -64,7 +64,7 @@ class Search:
             log.warning(message, fused, alone.members[0], own)
         return best, alone
 
-    def record(self, chosen: Recipe) -> Selection:
+    def record(self, chosen: FusionSpec) -> Selection:
         """How `chosen`, which is one of `run`'s two, came to be."""
         trials = sorted(self.trials.values(), key=lambda trial: (trial.recipe != chosen, -trial.merit))
         left_out = {
@@ -76,7 +76,7 @@ class Search:
             recipe=chosen, blocks=self.fitter.blocks.description, trials=tuple(trials), left_out=left_out
         )
 
-    def _best(self, recipes: Iterable[Recipe]) -> Recipe:
+    def _best(self, recipes: Iterable[FusionSpec]) -> FusionSpec:
         """Of equals, the first."""
         recipes = list(recipes)
         for recipe in recipes:
@@ -84,7 +84,7 @@ class Search:
                 self.trials[recipe] = self.fitter.trial(recipe)
         return max(recipes, key=lambda recipe: round(self.trials[recipe].merit, 9))
 
-    def _improved(self, best: Recipe, others: Iterable[Recipe]) -> Recipe:
+    def _improved(self, best: FusionSpec, others: Iterable[FusionSpec]) -> FusionSpec:
         other = self._best(others)
         return other if self.trials[other].merit > self.trials[best].merit + MARGIN else best
 
@@ -97,12 +97,12 @@ class Search:
             for kind, own in CALIBRATORS
         ]
 
-    def _methods(self, members: tuple[str, ...]) -> list[Recipe]:
+    def _methods(self, members: tuple[str, ...]) -> list[FusionSpec]:
         config = self.config
         names = {"auto": ["learned", "wbf", "voting"], "paper": ["soft-nms"]}.get(
             config.method, [config.method]
         )
-        paper = Recipe(members=members, method="soft-nms", iou=config.iou or 0.3, calibrator="linear")
+        paper = FusionSpec(members=members, method="soft-nms", iou=config.iou or 0.3, calibrator="linear")
         recipes = [
             paper.but(method=name, iou=iou, **self._calibrators()[0])
             for name in names
@@ -115,7 +115,7 @@ class Search:
         )
         return [*recipes, paper] if with_paper else recipes
 
-    def _pruned(self, best: Recipe) -> Recipe:
+    def _pruned(self, best: FusionSpec) -> FusionSpec:
         """Drop one member at a time, for as long as that helps."""
         while len(best.members) > 1:
             fewer = (best.but(members=rest) for rest in combinations(best.members, len(best.members) - 1))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from raydet.config import EnsembleConfig
-from raydet.ensemble.fitting import Fitter
+from raydet.ensemble.folds import Fitter
 from raydet.ensemble.fusion import Fusion
 from raydet.metrics import evaluate
 

@@ -14,8 +14,7 @@ from raydet.pipeline.record import read_naming
 from raydet.storage import Location, Store, fetch
 from raydet.training.job import Job
 from raydet.training.optimizer import with_defaults
-from raydet.tuning.objective import Objective
-from raydet.tuning.partners import read_partners
+from raydet.tuning.objective import Objective, read_partners
 from raydet.tuning.space import Grid, Search, describe
 
 # They decide which images and classes are scored, so scores with different values could not be compared.

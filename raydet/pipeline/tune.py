@@ -36,7 +36,7 @@ from raydet.training.prepare import prepare
 from raydet.tuning import results
 from raydet.tuning.search import TrialSpec
 from raydet.tuning.space import RANDOM_TRIALS, Grid
-from raydet.tuning.study import Study
+from raydet.tuning.study import OptunaStudy
 from raydet.tuning.trials import Common, pauses, run_trials
 
 log = logging.getLogger(__name__)
@@ -94,7 +94,7 @@ def trials_at_once(sweep: Sweep, nodes: list[Node]) -> tuple[Scaling, int]:
     return scaling, at_once
 
 
-def _open_study(sweep: Sweep, record: dict[str, Any] | None) -> Study:
+def _open_study(sweep: Sweep, record: dict[str, Any] | None) -> OptunaStudy:
     store, own_file = sweep.store, sweep.tune.storage is None
     if not record or not record["fingerprint"]:
         # Until its weights are fetched and its database is open, the folder stays free for other settings.
@@ -109,7 +109,7 @@ def _open_study(sweep: Sweep, record: dict[str, Any] | None) -> Study:
             "tune.concurrent and the resources may change: choose a new folder for this one."
         )
     url = sweep.tune.storage or URL.create("sqlite", database=str(store.path / "study.db")).render_as_string()
-    study = Study(url, name, sweep.space, partial(_record, sweep))
+    study = OptunaStudy(url, name, sweep.space, partial(_record, sweep))
     if revision != REVISION and sweep.tune.partners:  # the score is the fusion's, so it has changed
         log.info("The earlier trials are scored again, as this raydet fuses differently.")
         study.rescore(name := _new_name(sweep), partial(_saved_score, sweep))
@@ -147,7 +147,7 @@ def _saved_score(sweep: Sweep, trial: FrozenTrial, percent: int) -> float:
     return sweep.objective(file, spec.ensemble)
 
 
-def _run(sweep: Sweep, study: Study, scaling: Scaling, at_once: int) -> None:
+def _run(sweep: Sweep, study: OptunaStudy, scaling: Scaling, at_once: int) -> None:
     def prepared(trial: FrozenTrial) -> TrialSpec:
         spec = _spec(sweep, trial)
         study.note(trial, "folder", spec.job.folder.path.relative_to(sweep.store.path).as_posix())
@@ -172,7 +172,7 @@ def _record(sweep: Sweep, ended: list[FrozenTrial]) -> list[results.Outcome]:
     return trials
 
 
-def _conclude(sweep: Sweep, study: Study) -> Tuned:
+def _conclude(sweep: Sweep, study: OptunaStudy) -> Tuned:
     out, ended = sweep.store.path, study.ended()
     trials = _record(sweep, ended)
     if not (scores := results.completed(trials)):

@@ -13,7 +13,7 @@ from raydet.config import EnsembleConfig
 from raydet.errors import StorageError, UserError
 from raydet.training.checkpoints import remove_checkpoints
 from raydet.training.job import Job
-from raydet.tuning.study import Study
+from raydet.tuning.study import OptunaStudy
 
 RESTARTS = 2  # of a trial whose process died
 
@@ -47,7 +47,7 @@ class Asha(ASHAScheduler):
 class StudySearcher(Searcher):
     """Gives Tune the study's trials, and the study Tune's results."""
 
-    def __init__(self, study: Study, spec_for: Callable[[FrozenTrial], TrialSpec]) -> None:
+    def __init__(self, study: OptunaStudy, spec_for: Callable[[FrozenTrial], TrialSpec]) -> None:
         super().__init__("score", "max")
         self.study, self.spec_for = study, spec_for
         self.running: dict[str, tuple[FrozenTrial, TrialSpec]] = {}

@@ -13,7 +13,7 @@ from raydet.tuning.space import Grid, Search, describe
 log = logging.getLogger(__name__)
 
 
-class Study:
+class OptunaStudy:
     """Each change is one transaction, so a kill leaves every trial either ended or ready to go on."""
 
     def __init__(

@@ -26,7 +26,7 @@ from raydet.training.job import Job
 from raydet.training.workers import fit, work_here
 from raydet.tuning.objective import Objective
 from raydet.tuning.search import RESTARTS, Asha, StudySearcher, TrialSpec
-from raydet.tuning.study import Study
+from raydet.tuning.study import OptunaStudy
 
 ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the loop writes its own
@@ -48,7 +48,11 @@ class Common:
 
 
 def run_trials(
-    study: Study, spec_for: Callable[[FrozenTrial], TrialSpec], common: Common, at_once: int, store: Store
+    study: OptunaStudy,
+    spec_for: Callable[[FrozenTrial], TrialSpec],
+    common: Common,
+    at_once: int,
+    store: Store,
 ) -> None:
     """Run trials until the study has no more to try. Ray must be connected."""
     scaling, searcher = common.scaling, StudySearcher(study, spec_for)

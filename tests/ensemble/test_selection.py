@@ -11,8 +11,8 @@ from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.ensemble import cross_validated, fit_fallbacks, fit_fusion
 from raydet.ensemble.fit import _in_sample
-from raydet.ensemble.fitting import Fitter
-from raydet.ensemble.recipe import Recipe
+from raydet.ensemble.folds import Fitter
+from raydet.ensemble.spec import FusionSpec
 from raydet.errors import UserError
 from raydet.inference.manifest import Manifest
 from raydet.metrics import evaluate, match, own_thresholds
@@ -250,6 +250,6 @@ def test_a_member_alone_keeps_its_own_f1_beside_a_rare_class():
     ]
     dataset = replace(dataset, samples=tuple(samples))
     found = {"good": found["good"]}
-    fusion = _in_sample(Fitter(dataset, found), Recipe.alone("good"), EnsembleConfig())
+    fusion = _in_sample(Fitter(dataset, found), FusionSpec.alone("good"), EnsembleConfig())
     own = evaluate(dataset.truth, found["good"], "ab", own_thresholds(dataset.truth, found["good"], "ab"))
     assert evaluate(dataset.truth, fusion.apply_all(found), "ab", fusion.thresholds).f1 == own.f1

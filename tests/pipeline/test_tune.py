@@ -26,7 +26,7 @@ from raydet.pipeline.tune import trials_at_once
 from raydet.storage import Store
 from raydet.tuning.search import Asha
 from raydet.tuning.space import RANDOM_TRIALS
-from raydet.tuning.study import Study
+from raydet.tuning.study import OptunaStudy
 from raydet.tuning.trials import pauses
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -153,7 +153,7 @@ def test_on_16_gpus_half_of_a_search_learns_from_results(recipe, few_scenes, tmp
 def test_side_by_side_trials_close_in_on_the_best_value(recipe, few_scenes, tmp_path):
     config = load_config(recipe, [f"{LR}={{low: 0.001, high: 1.0}}", "tune.trials=40"])
     sweep = Sweep(config, few_scenes, Store(tmp_path))
-    study = Study("sqlite://", "test", sweep.space, lambda _: None)
+    study = OptunaStudy("sqlite://", "test", sweep.space, lambda _: None)
     running = [study.begin() for _ in range(trials_at_once(sweep, [Node(8, 1)] * 16)[1])]
     misses = []
     while trial := running.pop(0):

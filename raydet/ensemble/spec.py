@@ -17,7 +17,7 @@ METHOD_NAMES = {
 }
 
 
-class Recipe(Section):
+class FusionSpec(Section):
     members: tuple[str, ...]
     method: Literal["alone", "nms", "soft-nms", "gaussian-nms", "voting", "wbf", "learned"]
     iou: float = Field(ge=0, le=1)
@@ -40,10 +40,10 @@ class Recipe(Section):
         )
 
 
-class Trial(Section):
+class Candidate(Section):
     """A recipe's scores on val, each image scored by a fit that did not see it."""
 
-    recipe: Recipe
+    recipe: FusionSpec
     map50: float
     map50_95: float
 
@@ -54,7 +54,7 @@ class Trial(Section):
 
 
 class Selection(Section):
-    recipe: Recipe | None = None
+    recipe: FusionSpec | None = None
     blocks: str = ""  # what the folds kept together
-    trials: tuple[Trial, ...] = ()  # best first
+    trials: tuple[Candidate, ...] = ()  # best first
     left_out: dict[str, str] = Field(default_factory=dict)  # each member that is not used, and why

@@ -9,8 +9,8 @@ from raydet.data.dataset import Dataset
 from raydet.ensemble.calibrators import Calibration
 from raydet.ensemble.fusion import Fusion, stacked
 from raydet.ensemble.learned import Learned
-from raydet.ensemble.recipe import Recipe, Selection, Trial
 from raydet.ensemble.soft_nms import SoftNms
+from raydet.ensemble.spec import Candidate, FusionSpec, Selection
 from raydet.ensemble.wbf import Wbf
 from raydet.metrics.blocks import Blocks
 from raydet.metrics.curve import Curve
@@ -37,7 +37,7 @@ class Fitter:
     def match(self, found: Stack) -> Matches:
         return match_stacks(self.truth, found)
 
-    def fit(self, recipe: Recipe, without: int | None = None) -> Fusion:
+    def fit(self, recipe: FusionSpec, without: int | None = None) -> Fusion:
         """The calibrators and the merging, on all images but those of one fold. The thresholds are 0."""
         fusion = Fusion(
             classes=self.dataset.classes,
@@ -62,7 +62,7 @@ class Fitter:
         found = self.found if fold is None else self._part(fusion.recipe, self.blocks.folds == fold)
         return fusion.method(fusion.pool(found))
 
-    def by_fold(self, recipe: Recipe) -> Stack:
+    def by_fold(self, recipe: FusionSpec) -> Stack:
         """Each image's boxes from a fit that did not see its fold.
 
         The fits of unlike folds differ in scale, so ranking all their boxes together understates AP.
@@ -71,14 +71,14 @@ class Fitter:
             return self.merged(self.fit(recipe))
         return Stack.join([self.merged(self.fit(recipe, fold), fold) for fold in self.folds])
 
-    def held_out(self, recipe: Recipe) -> Stack:
+    def held_out(self, recipe: FusionSpec) -> Stack:
         """The boxes to report. A member alone has no ranking to learn, so it needs no folds."""
         return self.merged(self.fit(recipe)) if recipe.method == "alone" else self.by_fold(recipe)
 
-    def trial(self, recipe: Recipe) -> Trial:
+    def trial(self, recipe: FusionSpec) -> Candidate:
         """By fold even for a member alone, which would otherwise beat fusions that are better."""
         areas = self.areas(self.by_fold(recipe), IOUS)
-        return Trial(recipe=recipe, map50=areas[:, 0].mean(), map50_95=areas.mean())
+        return Candidate(recipe=recipe, map50=areas[:, 0].mean(), map50_95=areas.mean())
 
     def areas(self, found: Stack, ious: Sequence[float]) -> Floats:
         """AP, with a row for each class that has objects and a column for each IoU."""
@@ -86,10 +86,10 @@ class Fitter:
         classes = [(matches.of_class(label), count) for label, count in enumerate(self.counts) if count]
         return np.array([[Curve.of(own, count, iou).area() for iou in ious] for own, count in classes])
 
-    def _part(self, recipe: Recipe, images: Bools) -> dict[str, Stack]:
+    def _part(self, recipe: FusionSpec, images: Bools) -> dict[str, Stack]:
         return {name: self.found[name][images[self.found[name].images]] for name in recipe.members}
 
-    def _calibration(self, name: str, recipe: Recipe, without: int | None) -> Calibration:
+    def _calibration(self, name: str, recipe: FusionSpec, without: int | None) -> Calibration:
         key = name, recipe.calibrator, recipe.per_class, without
         if key not in self._calibrations:
             rows = self.blocks.folds[self.found[name].images] != without
@@ -108,7 +108,7 @@ class Fitter:
         return float((scores.sum() + 1) / (scores @ (1 - targets[hits]) ** 2 + 0.25))
 
 
-def _fixed_method(recipe: Recipe) -> SoftNms | Wbf:
+def _fixed_method(recipe: FusionSpec) -> SoftNms | Wbf:
     match recipe.method:
         case "alone" | "nms":
             return SoftNms(decay="hard", iou=recipe.iou)
