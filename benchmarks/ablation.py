@@ -11,13 +11,13 @@ import typer
 
 from raydet.config import load_config
 from raydet.inference.member import default_device
-from raydet.pipeline.sweep import Sweep
 from raydet.storage import Store
 from raydet.training.job import Job
 from raydet.training.loop import work
 from raydet.training.prepare import prepare
 from raydet.tuning.results import Row, write_ablation
 from raydet.tuning.space import Grid
+from raydet.tuning.sweep import Sweep
 
 
 def main(

@@ -17,8 +17,8 @@ import numpy as np
 import typer
 
 from raydet.config import load_config
-from raydet.pipeline.inputs import Inputs
-from raydet.pipeline.plan import make_plan
+from raydet.planning.inputs import Inputs
+from raydet.planning.plan import make_plan
 from raydet.storage import Store
 
 KINDS = ("scenes", "camera")

@@ -23,7 +23,7 @@ _HOMES = {
     "run": "pipeline.run",
     "serve": "serving.server",
     "train": "pipeline.run",
-    "tune": "pipeline.tune",
+    "tune": "tuning.tune",
 }
 __all__ = list(_HOMES)
 

@@ -1,9 +1,10 @@
 """Remote places, such as S3. All other code works on local files, so these are copied down and up."""
 
 import os
+import socket
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -192,3 +193,13 @@ def _stamp(file: Path) -> Stamp | None:
 def _each(transfer: Callable[[Path], None], files: list[Path]) -> None:
     with ThreadPoolExecutor(TRANSFERS) as pool:
         list(pool.map(transfer, files))
+
+
+def check_visible_here(paths: Sequence[Path]) -> None:
+    """Refuse local paths of the driver's that this node does not have."""
+    for path in paths:
+        if not path.exists():
+            raise UserError(
+                f"{path}: a worker on {socket.gethostname()} cannot see this. Use storage that every node "
+                "mounts at the same path, or a URL such as s3://."
+            )

@@ -165,7 +165,7 @@ def autoscaler(free_port, wait_until):
     """
     from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 
-    from raydet.cluster.start import environment, sealed
+    from raydet.cluster.start import environment, isolated
 
     def settings(gpus):
         """The shipped file's shape, on the provider that Ray's own tests use."""
@@ -202,7 +202,7 @@ def autoscaler(free_port, wait_until):
         with socket.socket() as trial:
             if trial.connect_ex(("127.0.0.1", 6379)) == 0:
                 pytest.skip("needs port 6379")
-        with sealed() as private:
+        with isolated() as private:
             Path(private, "nodes.json").write_text(json.dumps(settings(gpus)))
             shared = {
                 "RAY_TMPDIR": private,
@@ -247,7 +247,7 @@ def autoscaler(free_port, wait_until):
 @pytest.fixture
 def make_job(recipe, few_scenes, tmp_path):
     """Prepared jobs on a few scenes. Overrides are below `members.NAME`."""
-    from raydet.pipeline.plan import make_plan
+    from raydet.planning.plan import make_plan
     from raydet.training.prepare import prepare
 
     def make(name, *overrides, out="run"):

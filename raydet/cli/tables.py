@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from raydet.ensemble import Fusion
     from raydet.metrics import Scores
-    from raydet.pipeline.tune import Tuned
+    from raydet.tuning.tune import Tuned
 
 ADVICE = "Check the labels with `raydet data check`, add images, or train for more epochs."
 

@@ -1,1 +1,1 @@
-"""Ray: starting it, and placing members on it."""
+"""Ray: starting or joining it, and what it offers."""

@@ -4,14 +4,15 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from logging.handlers import QueueHandler
 from typing import Any
 
 import ray
 from ray.util.queue import Queue
 
-from raydet.cluster.resources import beside_driver
-from raydet.errors import UserError
+from raydet.cluster.resources import Scaling, beside_driver, say_if_waiting
+from raydet.errors import UserError, needing_space
 
 
 @contextmanager
@@ -58,3 +59,21 @@ def result_of(task: ray.ObjectRef) -> Any:
         if isinstance(error.cause, UserError):
             raise error.cause from None
         raise
+
+
+def call_on_a_worker(function: Callable[[], None], scaling: Scaling) -> None:
+    """Call `function` in a task that has the resources of one of these workers."""
+
+    def on_a_worker(function: Callable[[], None], queue: Queue) -> None:
+        with logging_to(queue), needing_space():
+            function()
+
+    say_if_waiting(replace(scaling, workers=1))
+    task = ray.remote(num_cpus=scaling.cpus, num_gpus=scaling.gpus, max_calls=1)(on_a_worker)
+    with receiving() as queue:
+        running = task.remote(function, queue)
+        try:
+            result_of(running)
+        except KeyboardInterrupt:
+            ray.cancel(running)
+            raise

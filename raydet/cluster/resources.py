@@ -93,6 +93,11 @@ def launchable_nodes(config: Mapping[str, Any]) -> list[Node]:
     return nodes
 
 
+def say_if_waiting(scaling: Scaling) -> None:
+    if not scaling.copies(cluster_nodes()):
+        log.info("Waiting for the cluster to offer %s", scaling)
+
+
 def beside_driver() -> dict[str, Any]:
     """Options for a light actor that must outlast every worker, and keep no node from being let go."""
     return {"num_cpus": 0, "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}

@@ -57,7 +57,7 @@ def _join(address: str) -> None:
 
 @contextmanager
 def _embedded() -> Iterator[None]:
-    with sealed() as private:
+    with isolated() as private:
         home, node = str(Path.home()), local_node()
         with environment({"HOME": private}):
             _init(
@@ -73,7 +73,7 @@ def _embedded() -> Iterator[None]:
 
 
 @contextmanager
-def sealed() -> Iterator[str]:
+def isolated() -> Iterator[str]:
     """A Ray started in the block talks to no other machine, asks for a fresh token, and leaves no trace.
 
     Yields the folder to give it as its home and its temporary folder.

@@ -1,6 +1,5 @@
 """Local paths on a cluster: every node must see them, and results must outlast the job."""
 
-import socket
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import ray
 from raydet.cluster.messages import result_of
 from raydet.cluster.private import in_ray_job
 from raydet.errors import UserError
-from raydet.storage import Location, is_remote
+from raydet.storage import Location, check_visible_here, is_remote
 
 
 def check_lasting(out: Location) -> None:
@@ -27,12 +26,3 @@ def check_visible(paths: Sequence[Path]) -> None:
         look = ray.remote(num_cpus=0)(check_visible_here)
         for task in [look.options(label_selector={"ray.io/node-id": host}).remote(paths) for host in hosts]:
             result_of(task)
-
-
-def check_visible_here(paths: Sequence[Path]) -> None:
-    for path in paths:
-        if not path.exists():
-            raise UserError(
-                f"{path}: a worker on {socket.gethostname()} cannot see this. Use storage that every node "
-                "mounts at the same path, or a URL such as s3://."
-            )

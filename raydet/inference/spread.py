@@ -14,12 +14,12 @@ import ray.data
 import torch
 
 from raydet import remote
-from raydet.cluster.resources import Scaling, cluster_nodes, counted, possible_nodes
-from raydet.cluster.visibility import check_visible, check_visible_here
+from raydet.cluster.resources import Scaling, cluster_nodes, counted, possible_nodes, say_if_waiting
+from raydet.cluster.visibility import check_visible
 from raydet.errors import UserError
 from raydet.inference.bundle import load_bundle
 from raydet.inference.predict import Options, Result, results
-from raydet.storage import Location, is_remote
+from raydet.storage import Location, check_visible_here, is_remote
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +41,7 @@ def spread(bundle: Path, files: Mapping[str, Location], options: Options) -> Ite
         raise UserError("The cluster has no CPUs to predict on. Add a node.")
     present = scaling.copies(cluster_nodes())
     log.info("Predicting on up to %s, each with %s", counted(workers, "worker"), scaling)
-    if not present:
-        log.info("Waiting for the cluster to offer %s", scaling)
+    say_if_waiting(scaling)
 
     context = ray.data.DataContext.get_current().copy()
     context.execution_options.preserve_order = True

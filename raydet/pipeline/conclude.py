@@ -4,27 +4,20 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import ray
-import torch
 from pydantic import BaseModel, RootModel
-from ray.util.queue import Queue
 
 from raydet.boxes import Detections
-from raydet.cluster.messages import logging_to, receiving, result_of
-from raydet.cluster.resources import Scaling, cluster_nodes
-from raydet.cluster.visibility import check_visible_here
+from raydet.cluster.resources import Scaling
 from raydet.data.io.predictions import read_predictions, write_predictions
-from raydet.data.pixels.similar import with_twins
 from raydet.ensemble import fit_fallbacks, fit_fusion
-from raydet.errors import needing_space
 from raydet.files import write_text
 from raydet.inference.bundle import save_bundle
 from raydet.metrics import Scores, evaluate, own_thresholds
 from raydet.pipeline.costs import measure
 from raydet.pipeline.folder import set_aside
-from raydet.pipeline.plan import Plan
+from raydet.planning.plan import Plan
 from raydet.report import study_ensemble, write_report
-from raydet.training.job import on_this_node, shared_files
+from raydet.training.job import on_this_node
 
 log = logging.getLogger(__name__)
 
@@ -37,49 +30,28 @@ class SplitScores(BaseModel):
 Metrics = RootModel[dict[str, SplitScores]]
 
 
-def conclude_on_a_worker(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str]) -> None:
-    """`conclude`, on a node like those of the members. Ray must be connected."""
-    largest = max((scalings[name] for name in plan.jobs), key=lambda one: (one.gpus, one.cpus))
-    worker = replace(largest, workers=1)
-    if not worker.copies(cluster_nodes()):
-        log.info("Waiting for the cluster to offer %s", worker)
-    task = ray.remote(num_cpus=worker.cpus, num_gpus=worker.gpus, max_calls=1)(_conclude_here)
-    plan.store.push()
-    with receiving() as queue:
-        running = task.remote(plan, scalings, missing, worker.cpus, queue)
-        try:
-            result_of(running)
-        except KeyboardInterrupt:
-            ray.cancel(running)
-            raise
-    plan.store.pull(plan.store.path / "metrics.json")
-
-
-def _conclude_here(
-    plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str], threads: int, queue: Queue
-) -> None:
-    torch.set_num_threads(threads)
-    first = next(iter(plan.jobs.values()))
-    check_visible_here(shared_files(first))
-    with logging_to(queue), needing_space(plan.store), on_this_node(first) as here:
-        store = here.folder.store
-        jobs = {
-            name: replace(job, folder=replace(job.folder, store=store)) for name, job in plan.jobs.items()
-        }
-        store.pull(*(job.folder.path for job in jobs.values()))
-        set_aside(store)  # what a try on a node that was lost has left
-        conclude(replace(plan, dataset=here.dataset, jobs=jobs, store=store), scalings, missing)
-        store.push()
-
-
 def conclude(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str]) -> None:
     """Fit the fusion on val, then score, bundle and report. metrics.json comes last, and marks the end.
 
-    `missing` are the members that failed, each with its cause.
+    `missing` are the members that failed, each with its cause. This may run on any node.
     """
     log.info("Calibrating, fusing and bundling")
-    out, jobs = plan.store.path, {name: job for name, job in plan.jobs.items() if name not in missing}
-    marked = with_twins(plan.dataset)
+    first = replace(next(iter(plan.jobs.values())), dataset=plan.inputs.twinned)
+    with on_this_node(first) as here:
+        store = here.folder.store
+        jobs = {
+            name: replace(job, folder=replace(job.folder, store=store))
+            for name, job in plan.jobs.items()
+            if name not in missing
+        }
+        store.pull(*(job.folder.path for job in jobs.values()))
+        set_aside(store)  # what a try on a node that was lost has left
+        _write_results(replace(plan, dataset=here.dataset, jobs=jobs, store=store), scalings, missing)
+        store.push()
+
+
+def _write_results(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str]) -> None:
+    out, jobs, marked = plan.store.path, plan.jobs, plan.dataset
     splits = {split: marked.split(split) for split in plan.scored}
     if twins := sum(bool(sample.twin) for sample in marked.split("test").samples):
         log.warning(
@@ -122,7 +94,7 @@ def conclude(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, 
         log.warning("The members have learnt nothing: they find next to none of val's objects.")
     chosen = {name: (job.spec, job.folder.weights) for name, job in jobs.items() if name in fusion.members}
     fallbacks = fit_fallbacks(val, found["val"], fusion, config)
-    save_bundle(out / "bundle", chosen, fusion, fallbacks, plan.config.serve, plan.seen)
+    save_bundle(out / "bundle", chosen, fusion, fallbacks, plan.config.serve, plan.inputs.seen)
     test = (
         (splits["test"], found["test"]) if "test" in splits and scores["test"].ensemble.has_objects else None
     )

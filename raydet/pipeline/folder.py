@@ -10,8 +10,8 @@ from pathlib import Path
 from raydet.data.io.formats.csv import write_labels
 from raydet.data.io.groups import write_groups
 from raydet.files import write_text
-from raydet.pipeline.plan import Plan
-from raydet.pipeline.record import locked, write_record
+from raydet.planning.plan import Plan
+from raydet.planning.record import locked, write_record
 from raydet.safe_yaml import as_yaml
 from raydet.storage import Store
 
@@ -31,6 +31,7 @@ def opened(plan: Plan) -> Iterator[None]:
         write_record(store, "run", plan.fingerprint, plan.naming, members=members)
         write_text(store.path / "config.yaml", as_yaml(plan.config.model_dump(exclude_none=True)))
         _write_splits(store.path, plan)
+        plan.inputs.save_survey(store)
         store.push()
         store.pull(*(job.folder.path for job in plan.jobs.values()))
         yield

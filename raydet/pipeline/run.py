@@ -4,16 +4,18 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
+from raydet.cluster.messages import call_on_a_worker
 from raydet.cluster.resources import Node, Scaling, allocate, local_node, possible_nodes
 from raydet.cluster.start import connected, is_embedded
 from raydet.cluster.visibility import check_lasting
 from raydet.config import Config, as_config
 from raydet.errors import MemberError, UserError
 from raydet.pipeline import folder
-from raydet.pipeline.conclude import Metrics, SplitScores, conclude, conclude_on_a_worker
-from raydet.pipeline.inputs import Inputs
-from raydet.pipeline.plan import Plan, make_plan
+from raydet.pipeline.conclude import Metrics, SplitScores, conclude
+from raydet.planning.inputs import Inputs
+from raydet.planning.plan import Plan, make_plan
 from raydet.storage import Location, Store
 from raydet.training.job import Job
 from raydet.training.members import train_members
@@ -59,10 +61,14 @@ def run(
             if len(failures) == len(jobs):
                 raise _together(failures)
             causes = {name: str(failure) for name, failure in failures.items()}
-            if hardware.on_cluster:
-                conclude_on_a_worker(plan, hardware.scalings, causes)
+            finish = partial(conclude, plan, hardware.scalings, causes)
+            if hardware.on_cluster:  # on a node like the members', so that they are timed where they run
+                call_on_a_worker(
+                    finish, max(hardware.scalings.values(), key=lambda one: (one.gpus, one.cpus))
+                )
             else:
-                conclude(plan, hardware.scalings, causes)
+                finish()
+            plan.store.pull(path / "metrics.json")
         scores = Metrics.model_validate_json((path / "metrics.json").read_bytes()).root
     if failures:
         raise MissingMembersError(failures, scores)
@@ -102,7 +108,7 @@ def _planned(
         nodes = possible_nodes() if on_cluster else [local_node()]
         scalings = allocate({name: member.resources for name, member in config.members.items()}, nodes)
         store = stack.enter_context(Store.at(out))
-        plan = make_plan(config, Inputs(config, data), store)
+        plan = make_plan(config, Inputs(config, data, out=store, spread=on_cluster), store)
         _describe(plan)
         stack.enter_context(folder.opened(plan))
         yield plan, _Hardware(on_cluster, nodes, scalings)

@@ -11,7 +11,7 @@ from raydet.config import Resources, TrainConfig
 from raydet.data.dataset import Dataset
 from raydet.inference.manifest import MemberSpec
 from raydet.inference.trained import BundledMember
-from raydet.storage import Store, fetch
+from raydet.storage import Store, check_visible_here, fetch
 from raydet.training.folder import MemberFolder
 
 Start = BundledMember | Path | bool  # or else a file of published weights, or whether to fetch those
@@ -40,6 +40,7 @@ def shared_files(job: Job) -> list[Path]:
 @contextmanager
 def on_this_node(job: Job) -> Iterator[Job]:
     """The same job, with this node's own copies of whatever is remote."""
+    check_visible_here(shared_files(job))
     for url in filter(None, [*job.mirrors, job.folder.store.url]):
         remote.trust(url)
     moves = {copy: fetch(url) for url, copy in job.mirrors.items()}

@@ -18,12 +18,11 @@ from ray.util.queue import Queue
 
 from raydet.cluster.messages import logging_to
 from raydet.cluster.resources import Scaling, assigned_device
-from raydet.cluster.visibility import check_visible_here
 from raydet.errors import MemberError, UserError, needing_space
 from raydet.files import write_text
 from raydet.training import group
 from raydet.training.checkpoints import RaySession, new_name, storage_options
-from raydet.training.job import Job, on_this_node, shared_files
+from raydet.training.job import Job, on_this_node
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +90,6 @@ def work_here(job: Job, scaling: Scaling, device: torch.device, library: ModuleT
     """Run the loop in this worker of `library`, which is `ray.train` or `ray.tune`."""
     from raydet.training.loop import work
 
-    check_visible_here(shared_files(job))
     torch.set_num_threads(scaling.cpus)
     if device.index is not None:
         torch.cuda.set_device(device)

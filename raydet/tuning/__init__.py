@@ -1,1 +1,1 @@
-"""Sweeps without Ray: what to try, the record of what was tried, and the tables and plots."""
+"""Sweeps: what they try, how their trials run, and their record."""

@@ -12,13 +12,13 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 
-from raydet.cluster.start import sealed
+from raydet.cluster.start import isolated
 from raydet.config import load_config
 from raydet.data.pixels import survey
 from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.pipeline import inspection
-from raydet.pipeline.inputs import Inputs
+from raydet.planning.inputs import Inputs
 from raydet.storage import Store
 
 pytestmark = pytest.mark.long
@@ -33,7 +33,7 @@ def worker_cache(tmp_path_factory):
 def add_worker(s3, worker_cache):
     """Connects to a head, and returns a function that adds its one worker."""
     with ExitStack() as stack:
-        private = stack.enter_context(sealed())
+        private = stack.enter_context(isolated())
         stack.enter_context(patch.dict(os.environ, RAY_TMPDIR=private, HOME=private))
         stack.enter_context(patch.object(ray._private.utils, "write_ray_address"))
         cluster = Cluster(shutdown_at_exit=False)

@@ -19,7 +19,7 @@ from ray.cluster_utils import Cluster
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 import raydet
-from raydet.cluster.start import connected, sealed
+from raydet.cluster.start import connected, isolated
 from raydet.cluster.visibility import check_visible
 from raydet.config import load_config
 from raydet.errors import UserError
@@ -36,7 +36,7 @@ def start_cluster(s3, tmp_path, monkeypatch):
     with ExitStack() as stack:
 
         def start(head, *nodes):
-            private = stack.enter_context(sealed())
+            private = stack.enter_context(isolated())
             monkeypatch.setenv("RAY_TMPDIR", private)
             monkeypatch.setattr(ray._private.utils, "write_ray_address", lambda *_: None)
             cluster = Cluster(shutdown_at_exit=False)

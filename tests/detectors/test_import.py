@@ -25,7 +25,7 @@ from raydet.detectors.mmrotate.library import DATASETS, MODELS, DetDataSample, g
 from raydet.errors import UserError
 from raydet.inference.bundle import save_bundle
 from raydet.inference.trained import find_trained
-from raydet.pipeline.plan import make_plan
+from raydet.planning.plan import make_plan
 from raydet.training.loop import work
 from raydet.training.prepare import prepare
 

@@ -16,7 +16,7 @@ from raydet.errors import UserError
 from raydet.inference.manifest import read_manifest
 from raydet.metrics import evaluate_files
 from raydet.pipeline import folder
-from raydet.pipeline.plan import make_plan
+from raydet.planning.plan import make_plan
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from raydet.data.pixels.scenes import write_scenes
 from raydet.ensemble import fit_fusion
 from raydet.inference.bundle import load_bundle, save_bundle
 from raydet.inference.manifest import read_manifest
-from raydet.pipeline.plan import make_plan
+from raydet.planning.plan import make_plan
 from raydet.training.loop import work
 from raydet.training.prepare import prepare
 

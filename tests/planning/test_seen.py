@@ -9,9 +9,9 @@ import pytest
 from raydet.config import load_config
 from raydet.data.io.labels import read_dataset
 from raydet.errors import UserError
-from raydet.pipeline.plan import make_plan
-from raydet.pipeline.sweep import Sweep
+from raydet.planning.plan import make_plan
 from raydet.storage import Store
+from raydet.tuning.sweep import Sweep
 
 
 @pytest.fixture

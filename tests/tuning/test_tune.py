@@ -21,13 +21,13 @@ from raydet.data.io.labels import read_dataset
 from raydet.data.io.predictions import write_predictions
 from raydet.errors import UserError
 from raydet.metrics import evaluate
-from raydet.pipeline.sweep import Sweep
-from raydet.pipeline.tune import trials_at_once
 from raydet.storage import Store
 from raydet.tuning.search import Asha
 from raydet.tuning.space import RANDOM_TRIALS
 from raydet.tuning.study import OptunaStudy
+from raydet.tuning.sweep import Sweep
 from raydet.tuning.trials import pauses
+from raydet.tuning.tune import trials_at_once
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 LR = "tune.space.members.yolo.train.lr"
@@ -212,7 +212,7 @@ def test_the_table_holds_each_trial_as_soon_as_it_ends(recipe, few_scenes, tmp_p
         study.begin()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("raydet.pipeline.tune._run", one_trial_then_ctrl_c)
+    monkeypatch.setattr("raydet.tuning.tune._run", one_trial_then_ctrl_c)
     with pytest.raises(KeyboardInterrupt):
         raydet.tune(load_config(recipe, [f"{LR}=[0.003, 0.001]"]), few_scenes, tmp_path)
     assert [(row["trial"], row["score"]) for row in table(tmp_path / "trials.csv")] == [("0", "0.25")]
@@ -233,7 +233,7 @@ def test_trials_from_an_earlier_fusion_are_scored_again(recipe, few_scenes, tmp_
             else:
                 study.complete(trial, 0.02)
 
-    monkeypatch.setattr("raydet.pipeline.tune._run", as_release_1_did)
+    monkeypatch.setattr("raydet.tuning.tune._run", as_release_1_did)
     config = sweep_beside(recipe, few_scenes, tmp_path, ["val"], f"{LR}=[0.003, 0.001]").config
     out = tmp_path / "out"
     assert [trial.score for trial in raydet.tune(config, few_scenes, out).trials] == [0.02, 0.01]

@@ -10,10 +10,9 @@ import ray
 
 from raydet import remote
 from raydet.cluster.messages import result_of
-from raydet.cluster.visibility import check_visible_here
 from raydet.data.pixels.survey import Finding, inspect_file
 from raydet.errors import UserError
-from raydet.storage import Location, below, download
+from raydet.storage import Location, below, check_visible_here, download
 
 log = logging.getLogger(__name__)
 

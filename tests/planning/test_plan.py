@@ -9,7 +9,7 @@ from raydet.config import load_config
 from raydet.data.io.labels import read_dataset
 from raydet.errors import UserError
 from raydet.pipeline.folder import opened
-from raydet.pipeline.plan import make_plan
+from raydet.planning.plan import make_plan
 
 
 @pytest.fixture

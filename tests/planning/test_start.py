@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from raydet.config import load_config
 from raydet.data.pixels.tiles import Tiling
-from raydet.pipeline.plan import make_plan
+from raydet.planning.plan import make_plan
 from raydet.training.loop import work
 from raydet.training.prepare import prepare
 

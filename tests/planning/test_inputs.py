@@ -12,7 +12,7 @@ from raydet.data.io.convert import write_dataset
 from raydet.data.io.labels import read_dataset
 from raydet.data.pixels import survey
 from raydet.errors import UserError
-from raydet.pipeline.inputs import SURVEY_FILE, Inputs
+from raydet.planning.inputs import SURVEY_FILE, Inputs
 from raydet.storage import Store
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from raydet.config import Config, Settings, changed, checked
 from raydet.errors import UserError
 from raydet.files import sha256
-from raydet.pipeline.inputs import Inputs, digest
-from raydet.pipeline.plan import Plan, make_plan, training_digest
-from raydet.pipeline.record import read_naming
+from raydet.planning.inputs import Inputs, digest
+from raydet.planning.plan import Plan, make_plan, training_digest
+from raydet.planning.record import read_naming
 from raydet.storage import Location, Store, fetch
 from raydet.training.job import Job
 from raydet.training.optimizer import with_defaults
@@ -33,7 +33,7 @@ FIXED = (
 
 
 class Sweep:
-    def __init__(self, config: Config, data: Location, store: Store) -> None:
+    def __init__(self, config: Config, data: Location, store: Store, spread: bool = False) -> None:
         if config.tune is None:
             raise UserError("The recipe has no `tune` section. Add one, as `raydet docs tuning` shows.")
         self.config, self.tune, self.store = config, config.tune, store
@@ -41,7 +41,7 @@ class Sweep:
         for key in keys:
             self._check_key(key)
         self.member = self._member(keys)
-        self.inputs = Inputs(config, data, self._starting_weights())
+        self.inputs = Inputs(config, data, self._starting_weights(), out=store, spread=spread)
         self.naming = read_naming(store, "tune")
         base = self.plan({})
         self.job = base.jobs[self.member]

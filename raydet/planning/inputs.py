@@ -68,7 +68,7 @@ class Inputs:
     def _start_survey(self, out: Store | None, spread: bool) -> Survey:
         survey = Survey()
         if spread:
-            from raydet.pipeline.inspection import inspect_on_cluster  # planning must work without Ray
+            from raydet.planning.inspection import inspect_on_cluster  # planning must work without Ray
 
             survey = Survey(partial(inspect_on_cluster, mirrors=self.mirrors))
         if out:

@@ -15,19 +15,18 @@ from raydet.cluster.resources import (
     Node,
     Scaling,
     allocate,
-    cluster_nodes,
     counted,
     local_node,
     possible_nodes,
+    say_if_waiting,
 )
 from raydet.cluster.start import connected, is_embedded
 from raydet.cluster.visibility import check_lasting, check_visible
 from raydet.config import Config, Settings, as_config
 from raydet.errors import UserError
 from raydet.files import write_text
-from raydet.pipeline.plan import REVISION
-from raydet.pipeline.record import locked, write_record
-from raydet.pipeline.sweep import Sweep
+from raydet.planning.plan import REVISION
+from raydet.planning.record import locked, write_record
 from raydet.safe_yaml import as_yaml
 from raydet.storage import Location, Store
 from raydet.training.checkpoints import remove_all_checkpoints
@@ -37,6 +36,7 @@ from raydet.tuning import results
 from raydet.tuning.search import TrialSpec
 from raydet.tuning.space import RANDOM_TRIALS, Grid
 from raydet.tuning.study import OptunaStudy
+from raydet.tuning.sweep import Sweep
 from raydet.tuning.trials import Common, pauses, run_trials
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ def tune(config: Config | Location, data: Location, out: Location, address: str 
         if on_cluster := not is_embedded(address):
             stack.enter_context(connected(address))
         store = stack.enter_context(Store.at(out))
-        sweep = Sweep(config, data, store)
+        sweep = Sweep(config, data, store, spread=on_cluster)
         scaling, at_once = trials_at_once(sweep, possible_nodes() if on_cluster else [local_node()])
         study = _open_study(sweep, stack.enter_context(locked(store, "tune")))
         if study.has_work():
@@ -116,6 +116,7 @@ def _open_study(sweep: Sweep, record: dict[str, Any] | None) -> OptunaStudy:
     write_record(
         store, "tune", sweep.fingerprint, sweep.naming, study=name, own_file=own_file, revision=REVISION
     )
+    sweep.inputs.save_survey(store)
     write_text(store.path / "config.yaml", as_yaml(sweep.config.model_dump(mode="json", exclude_unset=True)))
     return study
 
@@ -157,8 +158,7 @@ def _run(sweep: Sweep, study: OptunaStudy, scaling: Scaling, at_once: int) -> No
     with connected():
         check_visible(shared_files(sweep.job))
         log.info("Up to %s at once, each on %s", counted(at_once, "trial"), scaling)
-        if not scaling.copies(cluster_nodes()):
-            log.info("Waiting for the cluster to offer %s", scaling)
+        say_if_waiting(scaling)
         grace = 100 if isinstance(sweep.space, Grid) else sweep.tune.grace_percent
         common = Common(sweep.job.dataset, sweep.objective, scaling, grace)
         run_trials(study, prepared, common, at_once, sweep.store)

@@ -11,13 +11,12 @@ from raydet.config import Config, DataConfig, TrainConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.faults import Faults
 from raydet.data.pixels.levels import Levels, choose_levels, holds, misfit
-from raydet.data.seen import Seen
 from raydet.errors import UserError
 from raydet.inference.manifest import MemberSpec, Suppression
 from raydet.inference.trained import BundledMember
-from raydet.pipeline.inputs import Inputs, digest
-from raydet.pipeline.record import read_naming
-from raydet.pipeline.start import find_start, identity, resolve
+from raydet.planning.inputs import Inputs, digest
+from raydet.planning.record import read_naming
+from raydet.planning.start import find_start, identity, resolve
 from raydet.storage import Location, Store
 from raydet.training.folder import MemberFolder
 from raydet.training.job import Job, Start
@@ -36,7 +35,7 @@ class Plan:
     jobs: dict[str, Job]
     fingerprint: str  # of all that decides the run's results
     store: Store  # the run folder
-    seen: Seen
+    inputs: Inputs
     naming: Suppression  # see `read_naming`
 
 
@@ -44,8 +43,8 @@ def make_plan(
     config: Config, data: Location | Inputs, out: Path | Store, naming: Suppression | None = None
 ) -> Plan:
     """Check a recipe against the data, and decide each member's job. `naming` is the run folder's if None."""
-    inputs = data if isinstance(data, Inputs) else Inputs(config, data)
     store = out if isinstance(out, Store) else Store(out.resolve())
+    inputs = data if isinstance(data, Inputs) else Inputs(config, data, out=store)
     naming = naming or read_naming(store, "run")
     starts = {name: find_start(config, name, inputs.labels, store.path) for name in config.members}
     resolved = {name: resolve(config, name, start, inputs.labels) for name, start in starts.items()}
@@ -74,7 +73,7 @@ def make_plan(
     settings = config.model_dump(include={"ensemble", "serve"})
     fingerprint = digest([folders, contents, groups, settings, REVISION])
     config = config.model_copy(update={"members": members})
-    return Plan(config, dataset, scored, jobs, fingerprint, store, inputs.seen, naming)
+    return Plan(config, dataset, scored, jobs, fingerprint, store, inputs, naming)
 
 
 def training_digest(spec: MemberSpec, start: Start, train: TrainConfig, contents: Mapping[str, str]) -> str:

@@ -1,0 +1,1 @@
+"""From a recipe and the data to the job of each member."""
