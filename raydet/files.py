@@ -127,7 +127,10 @@ def _draft(path: Path) -> Iterator[Path]:
         with _writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             _tidy(path.parent, time.monotonic() // TIDY_SECONDS)
-            home = stack.enter_context(tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT))
+            # Once the lock is free, another writer may be tidying the folder away too.
+            home = stack.enter_context(
+                tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT, ignore_cleanup_errors=True)
+            )
             stack.enter_context(filelock.FileLock(Path(home, "lock")))
             Path(home, "content").mkdir()
         yield Path(home, "content", path.name)

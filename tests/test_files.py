@@ -1,4 +1,5 @@
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from subprocess import PIPE, Popen
 
 import pytest
@@ -81,3 +82,10 @@ def test_a_killed_writer_s_draft_goes_with_the_next_write_and_a_live_one_s_stays
         write_text(tmp_path / "next", "")
         live.communicate(b"\n")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["live", "next"]
+
+
+def test_writers_side_by_side_do_not_trip_over_each_other_s_drafts(tmp_path, monkeypatch):
+    monkeypatch.setattr("raydet.files.TIDY_SECONDS", 1e-9)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda number: write_text(tmp_path / f"{number}.txt", str(number)), range(300)))
+    assert sorted(int(file.read_text()) for file in tmp_path.glob("*.txt")) == list(range(300))
