@@ -18,10 +18,12 @@ from raydet.boxes import Ints
 
 Singles = NDArray[np.float32]
 
-BITS = 2048
-MISS = 1e-9  # the chance that the bits rule out a pair that is only just close enough
+BITS = 1024
+# The chance that the bits rule out a pair that is only just close enough. Less leaves more to multiply.
+MISS, MISS_AMONG_MANY = 1e-9, 1e-6
+MANY = 20_000  # vectors
 ROUNDING = 1e-4  # more than float32 loses in a bound
-BLOCK = 128  # vectors whose sketches stay in the processor's cache together
+BLOCK = 256  # vectors whose sketches stay in the processor's cache together
 
 
 def chained(vectors: Singles, least: float, within: Ints) -> Ints:
@@ -33,7 +35,8 @@ def chained(vectors: Singles, least: float, within: Ints) -> Ints:
     for rows in np.split(order, np.flatnonzero(np.diff(within[order])) + 1):
         if len(rows) > 1:
             own = vectors if len(rows) == len(vectors) else vectors[rows]
-            firsts[rows] = rows[_link(own, least, *_sketch(own), _cosine_bounds())]
+            cosines = _cosine_bounds(MISS_AMONG_MANY if len(rows) > MANY else MISS)
+            firsts[rows] = rows[_link(own, least, *_sketch(own), cosines)]
     return firsts
 
 
@@ -58,10 +61,10 @@ def _planes(dimensions: int) -> Singles:
 
 
 @cache
-def _cosine_bounds() -> Singles:
+def _cosine_bounds(miss: float) -> Singles:
     """For each count of differing bits, the largest cosine that could have given it."""
     differing = np.arange(1, BITS + 1)
-    angles = np.pi * betaincinv(differing, BITS - differing + 1, MISS)
+    angles = np.pi * betaincinv(differing, BITS - differing + 1, miss)
     return np.cos([0, *angles]).astype(np.float32)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import connected_components
 
-from raydet.data.pixels.chains import chained
+from raydet.data.pixels import chains
 
 LEVELS = (0.5, 0.7, 0.9, 0.98)
 
@@ -31,15 +31,17 @@ def drift(rng):
     return noise(rng, 700, rng.uniform(0, 1, 700) ** 8).cumsum(axis=0) + noise(rng, 1)
 
 
+@pytest.mark.parametrize("many", [chains.MANY, 0])
 @pytest.mark.parametrize("make", [pairs, cameras, drift])
-def test_the_groups_are_those_of_multiplying_every_pair(make):
+def test_the_groups_are_those_of_multiplying_every_pair(make, many, monkeypatch):
+    monkeypatch.setattr(chains, "MANY", many)
     rng = np.random.default_rng(0)
     vectors = rng.permutation(make(rng))
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
     vectors[::50] = 0  # missing images
     groups, counts = np.zeros(len(vectors), dtype=np.int64), []
     for least in LEVELS:
-        groups = chained(vectors, least, within=groups)
+        groups = chains.chained(vectors, least, within=groups)
         assert groups.tolist() == by_every_pair(vectors, least).tolist()
         counts.append(len(set(groups)))
     assert counts[0] < counts[-1] < len(vectors)
