@@ -17,7 +17,7 @@ import typer
 import raydet
 from raydet.data.names import IMAGE_SUFFIXES, list_files
 from raydet.data.pixels.images import read_image
-from raydet.serving.guards import api_token
+from raydet.serving.access import api_token
 
 CLIENTS = (1, 8)
 BATCH = 4
@@ -44,7 +44,7 @@ def in_process(bundle: Path, images: list[bytes]) -> tuple[float, float, list[in
 
 
 def served(url: str, images: list[bytes], clients: int) -> tuple[float, float, list[int], list[float]]:
-    """Images a second, CPU-seconds an image, the number of boxes in each image, and each request's seconds."""
+    """Images a second, CPU-seconds an image, the boxes in each image, and each request's seconds."""
     headers = {"Authorization": f"Bearer {api_token()}"} if api_token() else {}
 
     def send(image: bytes) -> tuple[int, float]:

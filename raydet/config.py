@@ -177,12 +177,10 @@ class EnsembleConfig(Section):
             )
 
 
-class ReplicaConfig(Section):
+class ScalingConfig(Section):
     replicas: PositiveInt = 1
     max_replicas: PositiveInt | None = None  # above `replicas`, their number follows the load
     cpus: NonNegativeFloat | None = None  # for each replica; None shares out what there is
-    gpus: Fraction | None = None
-    max_batch: PositiveInt = 4
 
     @model_validator(mode="after")
     def _range_is_in_order(self) -> Self:
@@ -191,8 +189,19 @@ class ReplicaConfig(Section):
         return self
 
 
+class ReplicaConfig(ScalingConfig):
+    gpus: Fraction | None = None
+    max_batch: PositiveInt = 4
+
+
+# Left out at its default, so that it changes neither a manifest nor the fingerprint of a run.
+_Stage = Annotated[ScalingConfig, Field(exclude_if=lambda stage: stage == ScalingConfig())]
+
+
 class ServeConfig(Section):
     members: dict[str, ReplicaConfig] = {}
+    decode: _Stage = ScalingConfig()
+    fusion: _Stage = ScalingConfig()
     deadline: PositiveFloat = 30.0  # seconds that an image waits for a member
     max_pending: PositiveInt = 32  # images
 

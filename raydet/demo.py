@@ -14,7 +14,7 @@ from raydet.files import write_text
 from raydet.pipeline.conclude import SplitScores
 from raydet.pipeline.predict import predict
 from raydet.pipeline.run import run
-from raydet.serving.guards import api_token
+from raydet.serving.access import api_token
 from raydet.serving.server import serve
 
 log = logging.getLogger(__name__)

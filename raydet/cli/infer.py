@@ -57,9 +57,10 @@ def serve(
     watch: Annotated[
         bool, typer.Option("--watch", help="Roll in each new bundle that appears at BUNDLE.")
     ] = False,
+    address: Annotated[str | None, typer.Option(help="A Ray cluster to serve on, from its head.")] = None,
 ) -> None:
     """Answer POST /v1/detect until Ctrl-C or SIGTERM, and then the requests in progress."""
-    with raydet.serve(bundle, host, port, overrides or ()) as server, suppress(KeyboardInterrupt):
+    with raydet.serve(bundle, host, port, overrides or (), address) as server, suppress(KeyboardInterrupt):
         print(f"Serving on {server.url}", flush=True)
         print(f"Open it in a browser, or: curl -F image=@photo.jpg {server.url}/v1/detect", flush=True)
         if watch:

@@ -72,7 +72,9 @@ def load_bundle(location: Location) -> Bundle:
     return Bundle({name: load_member(folder, manifest, name) for name in manifest.members}, manifest.fusion)
 
 
-def load_member(folder: Path, manifest: Manifest, name: str) -> Member:
+def load_member(folder: Path, manifest: Manifest, name: str, device: torch.device | None = None) -> Member:
+    """Load one member and check its answers. By default it goes on the GPU, if there is one."""
+    device = device or default_device()
     stored = manifest.members[name]
     try:
         member = Member(stored.spec, load_detector(stored.spec, weights_file(folder, name), CPU))
@@ -82,8 +84,8 @@ def load_member(folder: Path, manifest: Manifest, name: str) -> Member:
         raise UserError(
             f"{folder}: {name} no longer gives the answers that it was saved with. {_advice(manifest)}"
         )
-    member.detector.to(default_device())
-    if stored.onnx and default_device() == CPU:  # a GPU is faster still
+    member.detector.to(device)
+    if stored.onnx and device == CPU:  # a GPU is faster still
         from raydet.inference import runtime
 
         _, *graphs = manifest.files(folder, name)

@@ -4,11 +4,10 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
@@ -16,9 +15,8 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException as StarletteException
 
-from raydet.data.pixels.images import MAX_PIXELS, stored_size
-from raydet.serving.answer import answer, checked
-from raydet.serving.guards import CLIENT_LEFT, MAX_IMAGES, Room, authorised, unavailable
+from raydet.serving.access import authorised
+from raydet.serving.admission import CLIENT_LEFT, Pending, size_of, unavailable
 from raydet.serving.schemas import Answer, Answers, Health, Model, Options, Problem
 
 if TYPE_CHECKING:
@@ -39,57 +37,50 @@ def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
 def make_api(ingress: "Ingress") -> FastAPI:
     api = FastAPIOffline(title="raydet", redoc_url=None)
     guarded = APIRouter(dependencies=[Depends(authorised)], responses=_problems(401))
-    images, pixels = Room(), Room()
+    pending = Pending()
 
     @guarded.post(
         "/v1/detect",
-        response_model_exclude_none=True,
+        response_model=Answer | Answers,
         responses=_problems(400, 408, 413, 422, 503),
         openapi_extra={"requestBody": {"required": True, "content": _BODY}},
     )
-    async def detect(request: Request, options: Annotated[Options, Query()]) -> Answer | Answers:
+    async def detect(request: Request, options: Annotated[Options, Query()]) -> Response:
         """Boxes for the raw body or the field `image`. Several files, or `images`, give `results`."""
-        limit = ingress.graph.settings.max_pending
         with _timed(ingress), ingress.request():
-            uploads, several = await ingress.uploads.read(request, limit)
-            sizes = [checked(stored_size, *upload) for upload in uploads]
-            total = sum(width * height for width, height in sizes)
-            if len(uploads) > min(MAX_IMAGES, limit) or total > MAX_PIXELS:
-                raise HTTPException(
-                    413, f"Send at most {min(MAX_IMAGES, limit)} images and {MAX_PIXELS:,} pixels at a time."
-                )
-            with (
-                ingress.graph.admit(sizes) as graph,
-                images.take(len(uploads), limit),
-                pixels.take(total, 2 * MAX_PIXELS),  # the largest request leaves room for others
-            ):
-                read = partial(checked, graph.manifest.read)
-                decoded = [await asyncio.to_thread(read, *upload) for upload in uploads]
-                answers = await asyncio.gather(
-                    *(
-                        answer(graph, name, image, options)
-                        for (name, _), image in zip(uploads, decoded, strict=True)
-                    )
-                )
-        return Answers(results=answers) if several else answers[0]
+            uploads, several = await ingress.uploads.read(request, ingress.release.settings.max_pending)
+            sizes = list(map(size_of, uploads))
+            with pending.adding(sizes, ingress.release.settings.max_pending):
+                replies = await ingress.application.detect(uploads, sizes, options)
+            for reply in replies:
+                ingress.metrics.count(reply)
+            if unanswered := [reply for reply in replies if not reply.answer]:
+                raise unavailable(f"No answer from {', '.join(unanswered[0].missing)}.")
+        answers = ",".join(reply.answer or "" for reply in replies)
+        return Response(f'{{"results":[{answers}]}}' if several else answers, media_type="application/json")
 
     @guarded.get("/v1/model")
     async def model() -> Model:
         """The bundle that is being served."""
-        fusion = ingress.graph.manifest.fusion
+        manifest = ingress.release.manifest
         return Model(
-            classes=list(fusion.classes),
-            oriented=fusion.oriented,
-            members=list(ingress.graph.manifest.members),
-            thresholds=fusion.thresholds,
-            bundle=ingress.graph.checksum,
+            classes=list(manifest.fusion.classes),
+            oriented=manifest.fusion.oriented,
+            members=list(manifest.members),
+            thresholds=manifest.fusion.thresholds,
+            bundle=ingress.release.checksum,
             refused=ingress.refused,
         )
 
     @guarded.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """For Prometheus."""
-        return Response(ingress.telemetry.text(), media_type=CONTENT_TYPE_LATEST)
+        _, members = await ingress.application.running_replicas()
+        ingress.metrics.replicas.clear()
+        for name, count in members.items():
+            ingress.metrics.replicas.labels(name).set(count)
+        ingress.metrics.pending.set(pending.images)
+        return Response(ingress.metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     @api.get("/healthz")
     async def live() -> Health:
@@ -100,9 +91,12 @@ def make_api(ingress: "Ingress") -> FastAPI:
     async def ready() -> Health:
         """Readiness: enough members are up to answer."""
         ingress.check_open()
-        graph = ingress.graph
-        missing = [name for name, member in graph.members.items() if member.down.is_set()]
-        if not graph.manifest.fusion_for(graph.members.keys() - missing):
+        application = ingress.application
+        decoders, members = await application.running_replicas()
+        missing = [name for name, count in members.items() if not count]
+        if not decoders:
+            raise unavailable("The replicas that decode or fuse are down.")
+        if not application.release.manifest.fusion_for(members.keys() - missing):
             raise unavailable("No member is up.")
         return Health(status="partial" if missing else "ok", missing=missing)
 
@@ -141,4 +135,4 @@ def _timed(ingress: "Ingress") -> Iterator[None]:
         status = CLIENT_LEFT
         raise
     finally:
-        ingress.telemetry.requests.labels(status).observe(time.monotonic() - started)
+        ingress.metrics.requests.labels(status).observe(time.monotonic() - started)

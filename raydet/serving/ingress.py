@@ -1,26 +1,39 @@
-"""The deployment that faces HTTP. It starts the members, and changes from one bundle to the next."""
+"""The front door: the deployment that faces HTTP, and changes from one bundle's application to the next."""
 
 import asyncio
 import logging
+import os
+import shutil
+import uuid
 from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
+import ray
 from fastapi import FastAPI
+from pydantic import ValidationError
 from ray import serve
 from ray.serve.context import _get_global_client
 
 from raydet.config import Section
+from raydet.errors import UserError
+from raydet.files import sha256, write_text
+from raydet.inference.manifest import read_manifest
+from raydet.serving.access import TOKEN_VARIABLE, check_exposure
+from raydet.serving.admission import unavailable
 from raydet.serving.api import make_api
-from raydet.serving.graph import Graph
-from raydet.serving.guards import check_exposure, unavailable
-from raydet.serving.telemetry import Telemetry
+from raydet.serving.application import BundleApplication, Release
+from raydet.serving.calls import applications, serve_api
+from raydet.serving.metrics import Metrics
+from raydet.serving.placement import settings_for
 from raydet.serving.uploads import Uploads
 from raydet.storage import fetch
 
 log = logging.getLogger("ray.serve")
 
 UPLOAD_GRACE_SECONDS = 10  # for uploads to finish once the server is stopping
+LAST_GOOD = "last-good.json"
 
 
 class Source(Section):
@@ -32,12 +45,17 @@ class Source(Section):
 
 
 class Ingress:
-    graph: Graph
+    application: BundleApplication
 
-    def __init__(self) -> None:
+    def __init__(self, token: str = "") -> None:
+        """`token` is that of `raydet serve`, whose environment a cluster's nodes do not share."""
+        if token:
+            os.environ[TOKEN_VARIABLE] = token
         check_exposure(_get_global_client().http_config.host)
-        self.telemetry = Telemetry()
-        self.prefix = f"{serve.get_replica_context().app_name}-member-"
+        self.context, session = serve.get_replica_context(), ray.get_runtime_context()
+        self.prefix = f"{self.context.app_name}-bundle-"
+        self.folder = Path(session.get_temp_dir(), session.get_session_name(), f"{self.prefix}copies")
+        self.metrics = Metrics()
         self.refused: str | None = None
         self.rolling = asyncio.Lock()
         self.tasks: set[asyncio.Task[Any]] = set()
@@ -46,31 +64,35 @@ class Ingress:
     def __serve_build_asgi_app__(self) -> FastAPI:
         return make_api(self)
 
+    @property
+    def release(self) -> Release:
+        return self.application.release
+
     async def reconfigure(self, config: dict[str, Any]) -> None:
         self.config = config
-        if self.tasks:  # serving already: an exception here would make Serve stop this replica
-            self._in_background(self.reload())
-            return
-        await asyncio.to_thread(self._delete_members, wait=True)  # left by an ingress that died
-        self.graph = await self._load()
-        self._in_background(self._watch_replicas())
+        if hasattr(self, "application") or await self._resume():
+            self._in_background(self.reload())  # an exception here would make Serve stop this replica
+        else:
+            await self._in_background(self._roll_in())
 
     async def reload(self) -> str | None:
         """Change to what is now at the bundle's path, or go on as before and return why not."""
         async with self.rolling:
+            old = self.application
             try:
-                new = await self._load()
+                await self._roll_in()
             except Exception as error:  # whatever the cause, the old one must go on
                 log.error("The new bundle is refused: %s", error)
                 self.refused = str(error)
-                self.telemetry.rollouts.labels("refused").inc()
+                self.metrics.rollouts.labels("refused").inc()
                 return self.refused
-            old, self.graph, self.refused = self.graph, new, None
-            self.telemetry.rollouts.labels("taken").inc()
-            while old.users:
-                await asyncio.sleep(0.1)
-            await asyncio.to_thread(old.stop)
-            self.telemetry.replicas.clear()
+            self.refused = None
+            if self.application is not old:
+                self.metrics.rollouts.labels("taken").inc()
+                while old.requests:
+                    await asyncio.sleep(0.1)
+                await old.handle.shutdown_async()
+                await self._delete_others()
             return None
 
     def check_open(self) -> None:
@@ -94,56 +116,86 @@ class Ingress:
         while self.requests:
             await asyncio.sleep(0.1)
 
-    async def _load(self) -> Graph:
-        graph = await asyncio.to_thread(self._start)
-        await asyncio.gather(*(link.time_tile() for link in graph.members.values()))  # together, as they work
-        return graph
+    async def _resume(self) -> bool:
+        """Take over the last good bundle's application, which outlives an ingress that dies."""
+        with suppress(FileNotFoundError, ValidationError):
+            release = Release.model_validate_json((self.folder / LAST_GOOD).read_bytes())
+            if await _is_deployed(release.folder.name):
+                self.application = await serve_api(BundleApplication, release)
+                self.application.time_tiles()
+        return hasattr(self, "application")
 
-    def _start(self) -> Graph:
+    async def _roll_in(self) -> None:
+        """Start the bundle that `user_config` names and change to it, unless that is being served."""
+        await self._delete_others()  # an ingress may have died in a rollout
         source = Source.model_validate(self.config)
-        graph = Graph(fetch(source.bundle), source.overrides, self.prefix, self.telemetry)
+        bundle, release = await asyncio.to_thread(self._read, source)
+        serving = hasattr(self, "application") and await _is_deployed(self.application.name)
+        if serving and release.same_as(self.release):
+            return
         try:
-            graph.start(source.can_grow)
-        except BaseException:
-            graph.stop()
+            await asyncio.to_thread(release.copy_from, bundle)
+            application = await BundleApplication.run(release, source.can_grow)
+            write_text(self.folder / LAST_GOOD, release.model_dump_json())
+        except Exception as error:
+            await self._delete_others()
+            if isinstance(error, UserError):
+                raise UserError(f"{bundle}: {error}") from None
             raise
-        return graph
+        self.application = application
 
-    def _delete_members(self, wait: bool) -> None:
-        """Those of every bundle: during a rollout there are two."""
-        for app in serve.status().applications:
-            if app.startswith(self.prefix):
-                serve.delete(app, _blocking=wait)
+    def _read(self, source: Source) -> tuple[Path, Release]:
+        bundle = fetch(source.bundle).resolve()  # a link may move on while this loads
+        manifest = read_manifest(bundle)
+        return bundle, Release(
+            folder=self.folder / f"{self.prefix}{uuid.uuid4().hex[:6]}",
+            manifest=manifest,
+            checksum=sha256(bundle / "manifest.json"),
+            settings=settings_for(manifest, source.overrides),
+            code_version=self.context.code_version,
+        )
 
-    async def _watch_replicas(self) -> None:
-        while True:
-            try:
-                await self.graph.check_replicas()
-            except Exception:  # the members outlive Serve's controller, so go on asking them
-                log.exception("No word of the members' replicas")
-            await asyncio.sleep(1)
+    async def _delete_others(self) -> None:
+        await self._delete(keep=self.application.name if hasattr(self, "application") else None)
 
-    def _in_background(self, work: Coroutine[Any, Any, Any]) -> None:
+    async def _delete(self, keep: str | None) -> None:
+        """Delete the bundles' applications, and their copies."""
+        for name in await applications():
+            if name.startswith(self.prefix) and name != keep:
+                await serve_api(serve.delete, name)
+        for copy in self.folder.glob(f"{self.prefix}*"):
+            if copy.name != keep:
+                shutil.rmtree(copy, ignore_errors=True)
+
+    def _in_background(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.create_task(work)
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
+        return task
 
     async def __del__(self) -> None:
-        """Serve awaits this when it removes the ingress."""
-        if getattr(self, "tasks", None):
+        """Serve awaits this when it stops the replica. The bundle stays if another replica will follow."""
+        if hasattr(self, "tasks"):
             for task in self.tasks:
                 task.cancel()
-            self.tasks = set()
-            await asyncio.to_thread(self._delete_members, wait=False)
+            if not await _is_deployed(self.context.app_name):
+                await self._delete(keep=None)
+
+
+async def _is_deployed(name: str) -> bool:
+    application = (await applications()).get(name)
+    return application is not None and application.status != "DELETING"
 
 
 # One replica, which turns excess requests away itself: Serve's own queue would answer them in plain text.
+# It stays on the head, where it keeps no worker from leaving, and where it finds its copies after a restart.
 deployment = serve.deployment(
     serve.ingress()(Ingress),
     name="ingress",
-    ray_actor_options={"num_cpus": 0},
+    ray_actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
     max_ongoing_requests=10_000,
     max_constructor_retry_count=1,
+    health_check_period_s=1,  # this is how Serve learns that the replica has died
     graceful_shutdown_timeout_s=300,  # Serve's 20 would cut requests short of their deadline
     graceful_shutdown_wait_loop_s=0.2,
 )

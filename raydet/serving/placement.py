@@ -1,15 +1,21 @@
 """A bundle's serving settings, and what they come to on the machines at hand."""
 
+import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import ray
 from pydantic import ValidationError
 
-from raydet.cluster.resources import Node
+from raydet.cluster.resources import Node, cluster_nodes, possible_nodes
 from raydet.config import ReplicaConfig, Section, ServeConfig, overridden
 from raydet.errors import UserError, describe
 from raydet.inference.manifest import Manifest
+
+log = logging.getLogger(__name__)
+
+LEAST_CPUS = 0.01  # any at all keep a replica off a head that offers none
 
 
 class _Overridable(Section):
@@ -33,41 +39,71 @@ def settings_for(manifest: Manifest, overrides: Iterable[str]) -> ServeConfig:
 
 
 @dataclass(frozen=True)
-class Seat:
-    """What each of a member's replicas reserves, and the threads that it runs."""
+class ReplicaResources:
+    """What each replica of a deployment reserves, and the threads that it runs."""
 
     cpus: float
-    gpus: float
-    threads: int
+    gpus: float = 0
+    threads: int = 1
 
 
-def seats(settings: ServeConfig, nodes: Sequence[Node]) -> dict[str, Seat]:
-    """By default replicas use all the cores but reserve only half, so that a new bundle fits beside them."""
+def deployment_name(member: str) -> str:
+    return f"member-{member}"  # a member may itself be named `decode` or `fusion`
+
+
+def replica_resources(settings: ServeConfig, nodes: Sequence[Node]) -> dict[str, ReplicaResources]:
+    """Fill in what is unset, for each deployment by its name.
+
+    By default the members use all the cores but reserve under half, so that a new bundle fits beside them.
+    """
     count = sum(member.max_replicas or member.replicas for member in settings.members.values())
-    cores = min(sum(node.cpus for node in nodes) / count, max(node.cpus for node in nodes))
     gpus = sum(node.gpus for node in nodes)
     gpu_share = _hundredths(1 / math.ceil(2 * count / gpus)) if gpus else 0
-    return {
-        name: Seat(
-            cpus=_hundredths(cores / 2) if member.cpus is None else member.cpus,
-            gpus=gpu_share if member.gpus is None else member.gpus,
-            threads=max(int(member.cpus or cores), 1),
-        )
-        for name, member in settings.members.items()
+    resources = {
+        "decode": ReplicaResources(max(settings.decode.cpus or 0, LEAST_CPUS)),
+        "fusion": ReplicaResources(max(settings.fusion.cpus or 0, LEAST_CPUS)),
     }
+    for name, member in settings.members.items():
+        own_gpus = gpu_share if member.gpus is None else member.gpus
+        hosts = [node.cpus for node in nodes if node.gpus or not own_gpus]
+        cores = min(sum(hosts) / count, max(hosts, default=0))
+        cpus = _hundredths(0.45 * cores) if member.cpus is None else member.cpus
+        resources[deployment_name(name)] = ReplicaResources(
+            cpus=max(cpus, LEAST_CPUS), gpus=own_gpus, threads=max(int(member.cpus or cores), 1)
+        )
+    return resources
 
 
 def _hundredths(value: float) -> float:
     return math.floor(100 * value) / 100
 
 
-def check_room(settings: ServeConfig, nodes: Sequence[Node], free: Mapping[str, float]) -> None:
-    """Serve would wait for ever for CPUs or GPUs that are not there."""
-    wanted = [(settings.members[name].replicas, seat) for name, seat in seats(settings, nodes).items()]
-    needs = {"CPU": sum(n * seat.cpus for n, seat in wanted), "GPU": sum(n * seat.gpus for n, seat in wanted)}
-    for kind, need in needs.items():
-        if need > free.get(kind, 0) + 1e-6:
-            raise UserError(
-                f"serve.members: the replicas need {need:g} {kind}(s), and {free.get(kind, 0):g} are free. "
-                f"Lower their `{kind.lower()}s` or `replicas`."
-            )
+def shortage(
+    settings: ServeConfig, resources: Mapping[str, ReplicaResources], free: Mapping[str, float]
+) -> str | None:
+    """What the replicas lack, in words, or None if they fit into the `free` resources."""
+    wanted = {deployment_name(name): member for name, member in settings.members.items()}
+    scaling = {"decode": settings.decode, "fusion": settings.fusion, **wanted}
+    needs = {
+        "GPU": sum(scaling[name].replicas * one.gpus for name, one in resources.items()),
+        "CPU": sum(scaling[name].replicas * one.cpus for name, one in resources.items()),
+    }
+    short = [
+        f"{need:g} {kind}(s), and {free.get(kind, 0):g} are free"
+        for kind, need in needs.items()
+        if need > free.get(kind, 0) + 1e-6
+    ]
+    return f"the replicas need {'; '.join(short)}" if short else None
+
+
+def place(settings: ServeConfig, can_grow: bool) -> dict[str, ReplicaResources]:
+    """Each deployment's resources on this cluster. If that `can_grow`, this may wait for its first worker.
+
+    If it cannot, replicas without room are refused: Serve would wait for ever.
+    """
+    resources = replica_resources(settings, possible_nodes() if can_grow else cluster_nodes())
+    if lack := shortage(settings, resources, ray.available_resources()):
+        if not can_grow:
+            raise UserError(f"serve.members: {lack}. Lower their `cpus`, `gpus` or `replicas`.")
+        log.warning("Waiting for the cluster to grow: %s.", lack)
+    return resources

@@ -1,12 +1,17 @@
 """What the endpoint takes and answers."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from raydet.boxes import Detections, as_written, corners
+
+
+class Upload(NamedTuple):
+    name: str | None
+    content: bytes
 
 
 class Options(BaseModel):

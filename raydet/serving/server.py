@@ -1,4 +1,4 @@
-"""The endpoint on this machine: starting it, offering it a new bundle, and stopping it."""
+"""The endpoint of `raydet serve`: starting it, offering it a new bundle, and stopping it."""
 
 import io
 import logging
@@ -15,19 +15,18 @@ from pathlib import Path
 import ray.serve
 from ray.serve.handle import DeploymentHandle
 
-from raydet.cluster.start import connected
+from raydet.cluster.start import connected, in_ray_job
 from raydet.errors import UserError
 from raydet.inference.manifest import read_manifest
 from raydet.serving import ingress
-from raydet.serving.graph import QUIET, refusal
-from raydet.serving.guards import check_exposure
-from raydet.serving.placement import settings_for
+from raydet.serving.access import api_token, check_exposure
+from raydet.serving.application import DECODING_SECONDS, QUIET, refusal
+from raydet.serving.placement import place, settings_for
 from raydet.storage import Location, fetch, is_remote, list_remote
 
 log = logging.getLogger(__name__)
 
 APP = "raydet"
-DECODING_SECONDS = 30  # ample for what a request does before and after it waits for the members
 
 
 @dataclass(frozen=True)
@@ -79,13 +78,18 @@ def _signature(bundle: Location) -> object:
 
 @contextmanager
 def serve(
-    bundle: Location, host: str = "127.0.0.1", port: int = 8000, overrides: Sequence[str] = ()
+    bundle: Location,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    overrides: Sequence[str] = (),
+    address: str | None = None,
 ) -> Iterator[Server]:
     """Serve a bundle for the length of the block. Port 0 takes any free port.
 
     Leaving the block, also by Ctrl-C or SIGTERM, waits for the answers to the requests in progress.
 
     `overrides` change the recipe's `serve` section, as in `serve.members.yolo.replicas=2`.
+    `address` names a Ray cluster to serve on, from its head. It is given time to add the nodes.
     """
     bundle = bundle if is_remote(bundle) else Path(bundle).absolute()
     signature, manifest = _signature(bundle), read_manifest(fetch(bundle))
@@ -100,20 +104,24 @@ def serve(
         ) from None
 
     log.info("Loading %s", ", ".join(manifest.members))
-    source = {"bundle": str(bundle), "overrides": list(overrides), "can_grow": False}
+    can_grow = bool(address) or in_ray_job()
+    source = {"bundle": str(bundle), "overrides": list(overrides), "can_grow": can_grow}
     with ExitStack() as stack:
         stack.enter_context(_exiting_on_sigterm())
         with _children_deaf_to_sigterm():
-            stack.enter_context(connected())
+            stack.enter_context(connected(address))
         if ray.serve.status().proxies:  # its address would silently win over ours
             raise UserError(
                 "Ray Serve is running here already. Stop it, or use `serve deploy` (`raydet docs serving`)."
             )
+        place(settings, can_grow)  # as the ingress will, but here the user sees what it waits for
         stack.callback(_stop_serve)
         logging.getLogger("ray.serve").addFilter(_is_error)  # Serve would reset a level
-        ray.serve.start(http_options={"host": host, "port": port}, logging_config=QUIET)
+        ray.serve.start(
+            proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=QUIET
+        )
         try:
-            app = ingress.deployment.options(user_config=source).bind()
+            app = ingress.deployment.options(user_config=source).bind(api_token())
             handle = ray.serve.run(app, name=APP, logging_config=QUIET)
         except RuntimeError as error:
             if cause := refusal(str(error)):

@@ -2,6 +2,7 @@ import http.client
 import json
 import math
 import os
+import re
 import shutil
 import time
 from contextlib import ExitStack
@@ -43,14 +44,17 @@ class Client:
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def replicas(self, member):
-        """The processes of a member, among those that this test started."""
+        return self.processes(f"member-{member}")
+
+    def processes(self, deployment):
+        """Those of a deployment's replicas, among the processes that this test started."""
         found = []
         for process in psutil.Process().children(recursive=True):
             try:
                 title = " ".join(process.cmdline())
             except psutil.Error:
                 continue
-            if title.startswith("ray::ServeReplica:raydet-member-") and f"-{member}:" in title:
+            if re.match(rf"ray::ServeReplica:raydet[\w-]*:{deployment}(?![\w-])", title):
                 found.append(process)
         return found
 

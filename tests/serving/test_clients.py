@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from raydet.serving.guards import TOKEN_VARIABLE
+from raydet.serving.access import TOKEN_VARIABLE
 
 pytestmark = pytest.mark.long
 

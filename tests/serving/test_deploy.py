@@ -10,7 +10,7 @@ from ray.serve.schema import ServeDeploySchema
 
 from raydet.cluster.start import connected
 from raydet.files import sha256
-from raydet.serving.guards import TOKEN_VARIABLE
+from raydet.serving.access import TOKEN_VARIABLE
 
 CONFIG = Path(__file__).parents[2] / "jobs" / "serve.yaml"
 

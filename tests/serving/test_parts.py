@@ -1,37 +1,67 @@
 import socket
-import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ray.serve.config import RequestRouterConfig
 
 import raydet
 from raydet.cluster.resources import Node
-from raydet.config import ReplicaConfig, ServeConfig
+from raydet.config import ReplicaConfig, ScalingConfig, ServeConfig
 from raydet.data.pixels.resize import Resize
 from raydet.data.pixels.tiles import Tiling
 from raydet.errors import UserError
-from raydet.serving.guards import TOKEN_VARIABLE, check_exposure
-from raydet.serving.pace import Pace
-from raydet.serving.placement import Seat, check_room, seats
-from raydet.serving.replica import each_on_its_own
+from raydet.serving.access import TOKEN_VARIABLE, check_exposure
+from raydet.serving.admission import Pace
+from raydet.serving.deployments import each_on_its_own
+from raydet.serving.placement import ReplicaResources, replica_resources, shortage
 
 THREE = ServeConfig(members=dict.fromkeys("abc", ReplicaConfig()))
 
 
 @pytest.mark.parametrize(
-    ("node", "seat"),
-    [(Node(2, 0), Seat(0.33, 0, 1)), (Node(12, 1), Seat(2, 0.16, 4)), (Node(48, 8), Seat(8, 1, 16))],
+    ("nodes", "each"),
+    [
+        ([Node(2, 0)], ReplicaResources(0.3, 0, 1)),
+        ([Node(12, 1)], ReplicaResources(1.8, 0.16, 4)),
+        ([Node(48, 8)], ReplicaResources(7.2, 1, 16)),
+        ([Node(0, 0), Node(64, 0), *[Node(8, 1)] * 4], ReplicaResources(3.6, 0.5, 8)),
+    ],
 )
-def test_two_bundles_fit_by_default(node, seat):
-    assert seats(THREE, [node]) == dict.fromkeys("abc", seat)
-    check_room(THREE, [node], {"CPU": node.cpus - 3 * seat.cpus, "GPU": node.gpus - 3 * seat.gpus})
+def test_two_bundles_fit_by_default(nodes, each):
+    resources = replica_resources(THREE, nodes)
+    assert [resources[f"member-{name}"] for name in "abc"] == [each] * 3
+    free = {
+        "CPU": sum(node.cpus for node in nodes) - sum(one.cpus for one in resources.values()),
+        "GPU": sum(node.gpus for node in nodes) - 3 * each.gpus,
+    }
+    assert shortage(THREE, resources, free) is None
 
 
-@pytest.mark.parametrize("wanted", [ReplicaConfig(replicas=3, cpus=1), ReplicaConfig(gpus=0.5)])
-def test_replicas_without_room_are_refused(wanted):
-    with pytest.raises(UserError, match="are free"):
-        check_room(ServeConfig(members={"a": wanted}), [Node(2, 0)], {"CPU": 2})
+@pytest.mark.parametrize(
+    ("settings", "lack"),
+    [
+        ({"members": {"a": {"replicas": 3, "cpus": 1}}}, "3.02 CPU(s), and 2 are free"),
+        ({"members": {"a": {"gpus": 0.5}}}, "0.5 GPU(s), and 0 are free"),
+        (
+            {"members": {"a": {"cpus": 1}}, "decode": {"replicas": 2, "cpus": 1}},
+            "3.01 CPU(s), and 2 are free",
+        ),
+    ],
+)
+def test_what_replicas_lack_is_named(settings, lack):
+    settings = ServeConfig.model_validate(settings)
+    assert lack in shortage(settings, replica_resources(settings, [Node(2, 0)]), {"CPU": 2})
+
+
+def test_no_replica_fits_on_a_head_without_cpus():
+    settings = ServeConfig(members={"a": ReplicaConfig(cpus=0, gpus=0), "b": ReplicaConfig()})
+    resources = replica_resources(settings, [Node(0, 0), Node(1, 1)])
+    assert all(one.cpus > 0 for one in resources.values())
+    assert [name for name, one in resources.items() if one.gpus] == ["member-b"]
+
+
+def test_decode_and_fusion_are_stored_only_when_they_are_set():
+    assert list(ServeConfig().model_dump()) == ["members", "deadline", "max_pending"]
+    settings = ServeConfig(decode=ScalingConfig(max_replicas=3))
+    assert ServeConfig.model_validate_json(settings.model_dump_json()) == settings
 
 
 def test_a_failing_image_leaves_the_rest_of_its_batch_whole():
@@ -49,7 +79,7 @@ def test_other_addresses_need_a_token(monkeypatch, host):
 
 
 def test_mistakes_are_refused_before_ray_starts(finished_run, monkeypatch):
-    monkeypatch.setattr("raydet.serving.server.connected", lambda: pytest.fail("Ray was started"))
+    monkeypatch.setattr("raydet.serving.server.connected", lambda _: pytest.fail("Ray was started"))
     with socket.create_server(("127.0.0.1", 0)) as busy:
         for options, message in [
             ({"port": busy.getsockname()[1]}, "cannot listen"),
@@ -83,13 +113,3 @@ def test_only_cut_images_can_be_too_slow_and_each_stays_on_one_replica(sizes, se
 @pytest.mark.parametrize(("tile", "work"), [(64, 100), (384, 25), (4096, 9.375)])
 def test_a_thin_tile_costs_what_it_is_padded_to(tile, work):
     assert Pace(Tiling(size=tile, overlap=0), Resize(), replicas=1).work((100 * tile, 1)) == work
-
-
-def test_serves_configs_can_be_made_in_several_threads_at_once():
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            assert len(list(pool.map(lambda _: RequestRouterConfig(), range(200)))) == 200
-    finally:
-        sys.setswitchinterval(interval)

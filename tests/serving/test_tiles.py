@@ -88,14 +88,11 @@ def test_the_largest_image_leaves_room_for_a_photo(client, finished_run):
     client.point_at(finished_run / "bundle")  # it shrinks images, so any size is in time
     client.server.reload()
     held, largest = client.replicas("rcnn")[0], blank(12_200)
-    answered = client.metric("raydet_member_seconds_count", member="yolo")
     with ThreadPoolExecutor(2) as pool:
         held.suspend()
         try:
             sent = [pool.submit(client.detect, image) for image in (largest, blank(2000))]
-            client.wait_until(
-                lambda: client.metric("raydet_member_seconds_count", member="yolo") == answered + 2, 60
-            )
+            client.wait_until(lambda: client.metric("raydet_pending_images") == 2, 60)
         finally:
             held.resume()
     assert [future.result().status_code for future in sent] == [200, 200]

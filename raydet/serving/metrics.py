@@ -2,10 +2,12 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
+from raydet.serving.deployments import Reply
+
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
 
-class Telemetry:
+class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         self.requests = Histogram(
@@ -15,6 +17,7 @@ class Telemetry:
             registry=registry,
             buckets=SECONDS,
         )
+        self.pending = Gauge("raydet_pending_images", "Images in progress.", registry=registry)
         self.partial = Counter(
             "raydet_partial_answers", "Images answered without some members.", registry=registry
         )
@@ -36,6 +39,18 @@ class Telemetry:
         )
         self.replicas = Gauge("raydet_member_replicas", "Running replicas.", ["member"], registry=registry)
         self.rollouts = Counter("raydet_rollouts", "Bundles offered.", ["outcome"], registry=registry)
+
+    def count(self, reply: Reply) -> None:
+        """Record how each member did on an image."""
+        for member, outcome in reply.outcomes.items():
+            if outcome.retries:
+                self.retries.labels(member).inc(outcome.retries)
+            if outcome.failure:
+                self.failures.labels(member, outcome.failure).inc()
+            else:
+                self.latency.labels(member).observe(outcome.seconds)
+        if reply.answer and reply.missing:
+            self.partial.inc()
 
     def text(self) -> bytes:
         return generate_latest(self.registry)

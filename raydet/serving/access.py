@@ -1,10 +1,8 @@
-"""What stands between a client and the members: the token, and the limits on size and load."""
+"""Who may use the endpoint: this machine, or whoever has the token."""
 
 import hmac
 import ipaddress
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 from fastapi import Depends, HTTPException
@@ -13,8 +11,6 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from raydet.errors import UserError
 
 TOKEN_VARIABLE = "RAYDET_API_TOKEN"
-MAX_IMAGES = 16
-CLIENT_LEFT = 499  # the status that nginx and Serve count it under
 
 
 def check_exposure(host: str) -> None:
@@ -39,24 +35,3 @@ async def authorised(
         raise HTTPException(
             401, "Send the header `Authorization: Bearer TOKEN`.", {"WWW-Authenticate": "Bearer"}
         )
-
-
-def unavailable(cause: str) -> HTTPException:
-    return HTTPException(503, f"{cause} Try again shortly.", {"Retry-After": "2"})
-
-
-class Room:
-    """A count of things in progress. What would pass the limit is turned away, not queued."""
-
-    def __init__(self) -> None:
-        self.taken = 0
-
-    @contextmanager
-    def take(self, amount: int, limit: int) -> Iterator[None]:
-        if self.taken + amount > limit:
-            raise unavailable("The server is full.")
-        self.taken += amount
-        try:
-            yield
-        finally:
-            self.taken -= amount

@@ -1,0 +1,282 @@
+"""The deployments of a bundle's application: decode, a member, and the fusion, which calls the others."""
+
+import asyncio
+import base64
+import io
+import logging
+import tempfile
+import time
+import timeit
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import ray
+from PIL import Image
+from ray import serve
+from ray.serve.handle import DeploymentHandle, DeploymentResponse
+
+from raydet.boxes import Detections
+from raydet.cluster.resources import assigned_device
+from raydet.data.pixels.images import Pixels, stored_size
+from raydet.data.pixels.tiles import cut, windows
+from raydet.errors import UserError
+from raydet.inference.manifest import Manifest
+from raydet.serving.calls import Call, applications
+from raydet.serving.schemas import Answer, Box, Options, Upload
+
+log = logging.getLogger("ray.serve")
+
+PROBE_SECONDS = 30  # between two health checks that run the model
+TIMING_SECONDS = 120
+
+
+class DecodeDeployment:
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+
+    async def __call__(self, content: bytes) -> Pixels | UserError:
+        """A file's pixels. What is wrong with it is returned: Serve would log an exception as our fault."""
+        try:
+            return await asyncio.to_thread(self.manifest.read, content)
+        except UserError as error:
+            return error
+
+    async def check_health(self) -> None:
+        """Times out if every thread is stuck in a decoder."""
+        await asyncio.to_thread(stored_size, _jpeg(np.zeros((8, 8, 3), np.uint8)))
+
+
+class MemberDeployment:
+    def __init__(
+        self, node: str, folder: Path, manifest: Manifest, name: str, threads: int, batch: int
+    ) -> None:
+        """Load the member `name` from a bundle's `folder` on the Ray node whose ID is `node`."""
+        import torch  # here, so that only members load it
+
+        from raydet.inference import probe
+        from raydet.inference.bundle import load_member
+
+        with tempfile.TemporaryDirectory() as scratch:
+            if node != ray.get_runtime_context().get_node_id():
+                read = ray.remote(num_cpus=0, label_selector={"ray.io/node-id": node})(_read_files)
+                for file, content in ray.get(read.remote(list(manifest.files(folder, name)))).items():
+                    Path(scratch, file).write_bytes(content)
+                folder = Path(scratch)
+            self.member = load_member(folder, manifest, name, assigned_device())
+        self.thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
+        self.thread.submit(self.member.predict, np.zeros((64, 64, 3), np.uint8)).result()  # compiles kernels
+        first_answer = self.thread.submit(probe.record, self.member).result()
+        self.answers_as_at_first = partial(probe.agrees, self.member, first_answer, half=True)
+        self.next_probe = time.monotonic() + PROBE_SECONDS
+        self.batched.set_max_batch_size(batch)
+
+    async def __call__(self, image: Pixels) -> Detections:
+        # A tile at a time, so that images take turns, and a cancelled call leaves no work behind.
+        grid = windows(self.member.spec.tiling, image.shape[1], image.shape[0])
+        found = [await self._predict(cut(image, window)) for window in grid]
+        if len(found) == 1:
+            return found[0]
+        return await asyncio.to_thread(self.member.join_tiles, found, grid)
+
+    async def check_health(self) -> None:
+        """Run the model on the probe image. Serve replaces a replica in which this fails or times out."""
+        if time.monotonic() >= self.next_probe:
+            if not await self._on_model_thread(self.answers_as_at_first):
+                raise RuntimeError("The model no longer gives the answers that it started with.")
+            self.next_probe = time.monotonic() + PROBE_SECONDS
+
+    async def time_tile(self) -> float:
+        """The seconds that a blank tile takes: the better of two tries, as the first is slow."""
+        assert self.member.spec.tiling
+        side = self.member.spec.tiling.size
+        predict = partial(self.member.predict, np.zeros((side, side, 3), np.uint8))
+        return min(await self._on_model_thread(partial(timeit.repeat, predict, repeat=2, number=1)))
+
+    async def _predict(self, tile: Pixels) -> Detections:
+        result = await self.batched(tile)
+        if isinstance(result, Exception):
+            self.next_probe = 0  # the fault may be the model's, not the image's
+            raise result
+        return result
+
+    @serve.batch(batch_wait_timeout_s=0)  # a batch is whatever came while the last one ran
+    async def batched(self, images: list[Pixels]) -> Sequence[Detections | Exception]:
+        return await self._on_model_thread(partial(each_on_its_own, self.member.predict_batch, images))
+
+    async def _on_model_thread(self, work: Callable[[], Any]) -> Any:
+        return await asyncio.wrap_future(self.thread.submit(work))
+
+
+def _read_files(files: list[Path]) -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in files}
+
+
+def each_on_its_own(
+    predict: Callable[[list[Pixels]], list[Detections]], images: list[Pixels]
+) -> Sequence[Detections | Exception]:
+    """Predict a batch. An exception is returned in the slot of its image, and fails no other."""
+    try:
+        return predict(images)
+    except Exception as error:
+        return [error] if len(images) == 1 else [each_on_its_own(predict, [image])[0] for image in images]
+
+
+@dataclass
+class Outcome:
+    """How the call to one member went, for one image."""
+
+    failure: Literal["down", "deadline", "error"] | None = None
+    seconds: float = 0
+    retries: int = 0
+
+
+@dataclass
+class Reply:
+    """What the ingress gets for one image."""
+
+    answer: str | None = None  # an `Answer` as JSON; None if too few members answered
+    outcomes: dict[str, Outcome] = field(default_factory=dict)  # by member
+
+    @property
+    def missing(self) -> list[str]:
+        return [member for member, outcome in self.outcomes.items() if outcome.failure]
+
+
+class FusionDeployment:
+    """The application's entry: has images decoded, asks the members side by side, calibrates and fuses."""
+
+    async def __init__(  # type: ignore[misc]  # Serve awaits it
+        self,
+        decode: DeploymentHandle,
+        members: dict[str, DeploymentHandle],
+        manifest: Manifest,
+        checksum: str,
+        deadline: float,
+    ) -> None:
+        self.decode, self.members = decode, members
+        self.manifest, self.checksum, self.deadline = manifest, checksum, deadline
+        self.down = {name: asyncio.Event() for name in members}  # set while it has no running replica
+        await self.count_replicas()
+        self.watching = asyncio.create_task(self._watch_replicas())
+
+    async def __call__(self, uploads: list[Upload], options: Options) -> list[Reply] | dict[int, UserError]:
+        """A reply for each file, or else what is wrong with some of them, by their index."""
+        calls = [Call(self.decode, upload.content) for upload in uploads]
+        images = await asyncio.gather(*(call.result() for call in calls))
+        if faults := {index: one for index, one in enumerate(images) if isinstance(one, UserError)}:
+            return faults
+        return await asyncio.gather(
+            *(
+                self._reply(upload.name, image, call.response, options)
+                for upload, image, call in zip(uploads, images, calls, strict=True)
+            )
+        )
+
+    async def check_health(self) -> None:
+        """Fuse an image without boxes. This times out if every thread is stuck."""
+        nothing = dict.fromkeys(self.members, Detections.of())
+        await asyncio.to_thread(self.manifest.fusion.apply, nothing)
+
+    async def time_tile(self, member: str) -> float | None:
+        """The seconds that a member takes over a blank tile, or None if it does not say."""
+        with suppress(ray.exceptions.RayError, TimeoutError):  # answers will show what ails it
+            async with asyncio.timeout(TIMING_SECONDS):
+                return await self.members[member].time_tile.remote()
+        return None
+
+    async def running_replicas(self) -> tuple[int, dict[str, int]]:
+        """The number that decode, and the number of each member's."""
+        return self.decoders, self.replicas
+
+    async def count_replicas(self) -> None:
+        """Learn which members are down. A handle would queue their calls until they are back."""
+        application = (await applications())[serve.get_replica_context().app_name]
+        running = {
+            name: one.replica_states.get("RUNNING", 0) for name, one in application.deployments.items()
+        }
+        self.decoders = running.get(self.decode.deployment_name, 0)
+        self.replicas = {name: running.get(one.deployment_name, 0) for name, one in self.members.items()}
+        for name, count in self.replicas.items():
+            if count:
+                self.down[name].clear()
+            else:
+                self.down[name].set()
+
+    async def _watch_replicas(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            try:
+                await self.count_replicas()
+            except Exception:  # the members outlive Serve's controller, so go on asking them
+                log.exception("No word of the members' replicas")
+
+    async def _reply(
+        self, name: str | None, image: Pixels, decoded: DeploymentResponse, options: Options
+    ) -> Reply:
+        asked = await asyncio.gather(*(self._ask(member, decoded) for member in self.members))
+        reply, found = Reply(), {}
+        for member, (boxes, outcome) in zip(self.members, asked, strict=True):
+            reply.outcomes[member] = outcome
+            if boxes is not None:
+                found[member] = boxes
+        reply.answer = await asyncio.to_thread(self._fuse, name, image, found, options)
+        return reply
+
+    async def _ask(self, member: str, image: DeploymentResponse) -> tuple[Detections | None, Outcome]:
+        """A member's boxes, or None if it is down, late or failing."""
+        if self.down[member].is_set():
+            return None, Outcome("down")
+        started, call = time.monotonic(), Call(self.members[member], image)
+        answer, down = asyncio.create_task(call.result()), asyncio.create_task(self.down[member].wait())
+        try:
+            done, _ = await asyncio.wait([answer, down], timeout=self.deadline, return_when="FIRST_COMPLETED")
+        finally:
+            answer.cancel()
+            down.cancel()
+        if answer not in done:
+            return None, Outcome("down" if done else "deadline", retries=call.retries)
+        if answer.cancelled() or answer.exception():
+            if answer.cancelled():  # when a client leaves, Ray may cancel this call just before its request
+                await asyncio.sleep(1)
+            log.error("%s failed: %r", member, answer.cancelled() or answer.exception())
+            return None, Outcome("error", retries=call.retries)
+        return answer.result(), Outcome(seconds=time.monotonic() - started, retries=call.retries)
+
+    def _fuse(
+        self, name: str | None, image: Pixels, found: dict[str, Detections], options: Options
+    ) -> str | None:
+        if not (fusion := self.manifest.fusion_for(found)):
+            return None  # never an empty list, which reads as all clear
+        fused = fusion.apply({member: found[member] for member in fusion.members})
+        missing = [member for member in self.members if member not in found]
+        answer = Answer(
+            detections=Box.all_of(fusion.operating(fused, options.min_score), fusion.classes),
+            partial=bool(missing),
+            missing=missing,
+            thresholds=fusion.thresholds,
+            width=image.shape[1],
+            height=image.shape[0],
+            bundle=self.checksum,
+            image=name,
+        )
+        if options.members:
+            answer.members = {
+                member: Box.all_of(boxes[boxes.scores >= (options.min_score or 0)], fusion.classes)
+                for member, boxes in found.items()
+            }
+        if options.preview:  # browsers cannot show a TIFF, nor a deep image as it was scaled
+            answer.preview = f"data:image/jpeg;base64,{base64.b64encode(_jpeg(image)).decode()}"
+        return answer.model_dump_json(by_alias=True, exclude_none=True)
+
+
+def _jpeg(image: Pixels) -> bytes:
+    picture, file = Image.fromarray(image), io.BytesIO()
+    picture.thumbnail((2048, 2048))
+    picture.save(file, "JPEG", quality=90)
+    return file.getvalue()
