@@ -30,6 +30,13 @@ def local_cpus() -> int:
     return max(get_num_cpus(override_docker_cpu_warning=True), 1)
 
 
+def serve_host() -> str:
+    """The address that Serve's proxies listen on. `serve.status()` leaves it out."""
+    from ray.serve.context import _get_global_client
+
+    return _get_global_client().http_config.host
+
+
 def start_options(folder: str) -> dict[str, str]:
     """For `ray.init`, to keep its files in `folder`. RAY_TMPDIR would make its sockets' paths longer."""
     return {"_temp_dir": folder}

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import itertools
 import logging
 import tempfile
 import time
@@ -162,6 +163,7 @@ class FusionDeployment:
         self.decode, self.members = decode, members
         self.manifest, self.checksum, self.deadline = manifest, checksum, deadline
         self.down = {name: asyncio.Event() for name in members}  # set while it has no running replica
+        self.answered = dict.fromkeys(members, 0.0)  # when each last did
         await self.count_replicas()
         self.watching = asyncio.create_task(self._watch_replicas())
 
@@ -209,8 +211,12 @@ class FusionDeployment:
                 self.down[name].set()
 
     async def _watch_replicas(self) -> None:
-        while True:
+        """Every second, but only every tenth while all members answer: a look costs 40 ms of CPU."""
+        for second in itertools.count():
             await asyncio.sleep(1)
+            answering = time.monotonic() - min(self.answered.values()) < 2
+            if answering and all(self.replicas.values()) and second % 10:
+                continue
             try:
                 await self.count_replicas()
             except Exception:  # the members outlive Serve's controller, so go on asking them
@@ -246,7 +252,8 @@ class FusionDeployment:
                 await asyncio.sleep(1)
             log.error("%s failed: %r", member, answer.cancelled() or answer.exception())
             return None, Outcome("error", retries=call.retries)
-        return answer.result(), Outcome(seconds=time.monotonic() - started, retries=call.retries)
+        self.answered[member] = time.monotonic()
+        return answer.result(), Outcome(seconds=self.answered[member] - started, retries=call.retries)
 
     def _fuse(
         self, name: str | None, image: Pixels, found: dict[str, Detections], options: Options

@@ -14,8 +14,8 @@ import ray
 from fastapi import FastAPI
 from pydantic import ValidationError
 from ray import serve
-from ray.serve.context import _get_global_client
 
+from raydet.cluster.private import HEAD, serve_host
 from raydet.config import Section
 from raydet.errors import UserError
 from raydet.files import sha256, write_text
@@ -51,7 +51,7 @@ class Ingress:
         """`token` is that of `raydet serve`, whose environment a cluster's nodes do not share."""
         if token:
             os.environ[TOKEN_VARIABLE] = token
-        check_exposure(_get_global_client().http_config.host)
+        check_exposure(serve_host())
         self.context, session = serve.get_replica_context(), ray.get_runtime_context()
         self.prefix = f"{self.context.app_name}-bundle-"
         self.folder = Path(session.get_temp_dir(), session.get_session_name(), f"{self.prefix}copies")
@@ -192,7 +192,7 @@ async def _is_deployed(name: str) -> bool:
 deployment = serve.deployment(
     serve.ingress()(Ingress),
     name="ingress",
-    ray_actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
+    ray_actor_options={"num_cpus": 0, "resources": {HEAD: 0.001}},
     max_ongoing_requests=10_000,
     max_constructor_retry_count=1,
     health_check_period_s=1,  # this is how Serve learns that the replica has died

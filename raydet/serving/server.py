@@ -15,7 +15,8 @@ from pathlib import Path
 import ray.serve
 from ray.serve.handle import DeploymentHandle
 
-from raydet.cluster.start import connected, in_ray_job
+from raydet.cluster.private import in_ray_job
+from raydet.cluster.start import connected
 from raydet.errors import UserError
 from raydet.inference.manifest import read_manifest
 from raydet.serving import ingress

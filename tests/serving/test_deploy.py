@@ -1,5 +1,6 @@
 """jobs/serve.yaml, applied as `serve deploy` applies it."""
 
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -69,3 +70,25 @@ def test_an_open_address_without_a_token_does_not_deploy(serve_on, finished_run)
     deploy(finished_run / "bundle")
     client.wait_until(lambda: state().status == "DEPLOY_FAILED")
     assert TOKEN_VARIABLE in state().deployments["ingress"].message
+
+
+@pytest.mark.long
+def test_the_ingress_restarts_on_the_last_good_bundle(serve_on, other_bundle, photo, tmp_path):
+    client, bundle = serve_on("127.0.0.1"), shutil.copytree(other_bundle, tmp_path / "bundle")
+    deploy(bundle)
+    client.wait_until(lambda: state().status == "RUNNING")
+    before, member = client.detect(photo).json(), client.replicas("yolo")
+    shutil.rmtree(bundle)
+    deploy(tmp_path)
+    client.wait_until(lambda: client("GET", "/v1/model").json()["refused"])
+
+    (ingress,) = client.processes("ingress")
+    ingress.kill()
+    client.wait_until(lambda: client.detect(photo).status_code == 200)
+    assert (client.detect(photo).json(), client.replicas("yolo")) == (before, member)
+    client.wait_until(lambda: "not a bundle" in (client("GET", "/v1/model").json()["refused"] or ""))
+
+    member[0].kill()  # its weights are now only in the ingress's copy
+    assert client.detect(photo).status_code == 503
+    client.wait_for_missing()
+    assert client.detect(photo).json() == before

@@ -1,10 +1,11 @@
-"""Retries, deadlines and autoscaling, on a server that is set up for them."""
+"""Retries, deadlines, health checks and autoscaling, on a server that is set up for them."""
 
 import io
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import ray.serve
 from PIL import Image
 
 pytestmark = pytest.mark.long
@@ -16,6 +17,8 @@ def client(start_server, finished_run):
         "serve.deadline=8",
         "serve.members.rcnn.replicas=2",
         "serve.members.yolo={max_replicas: 2, max_batch: 1}",
+        "serve.decode.replicas=2",
+        "serve.fusion={replicas: 2, max_replicas: 3}",
     )
     return start_server(finished_run / "bundle", *settings)
 
@@ -62,3 +65,39 @@ def test_replicas_follow_the_load(client, photo):
             lambda: list(pool.map(client.detect, [large] * 12)) and len(client.replicas("yolo")) == 2
         )
     assert len(client.replicas("yolo")) == 2
+
+
+def in_replica(client, member, act):
+    """Call `act` with a member's deployment, in each of its replicas' processes."""
+    names = [
+        one for one in ray.util.list_named_actors(all_namespaces=True) if f"#member-{member}#" in one["name"]
+    ]
+    for actor in (ray.get_actor(**name) for name in names):
+        ray.get(actor.__ray_call__.remote(lambda _: act(ray.serve.get_replica_context().servable_object)))
+    return client.replicas(member)
+
+
+def test_a_broken_model_and_a_stuck_one_are_replaced(client, photo):
+    def zero_the_weights(deployment):
+        for weights in deployment.member.detector.parameters():
+            weights.data.zero_()
+
+    def block_the_model(deployment):
+        deployment.thread.submit(time.sleep, 3600)
+
+    client.wait_for_missing()
+    before = client.detect(photo).json()
+    ill = [*in_replica(client, "rcnn", zero_the_weights), *in_replica(client, "yolo", block_the_model)]
+    assert client.detect(photo).json() != before
+    client.wait_until(lambda: not any(process.is_running() for process in ill), 300)
+    client.wait_until(lambda: client.detect(photo).json() == before)
+
+
+@pytest.mark.parametrize("deployment", ["decode", "fusion"])
+def test_decode_and_fusion_scale_and_are_waited_for_when_they_die(client, photo, deployment):
+    client.wait_for_missing()
+    before, processes = client.detect(photo).json(), client.processes(deployment)
+    assert len(processes) >= 2
+    for process in processes:
+        process.kill()
+    assert client.detect(photo).json() == before
