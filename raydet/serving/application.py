@@ -18,7 +18,8 @@ from raydet.files import sha256
 from raydet.inference.manifest import Manifest, read_manifest
 from raydet.serving.admission import CLIENT_LEFT, Pace, Size, bad_image, check_deadline, unavailable
 from raydet.serving.calls import Call, applications, serve_api
-from raydet.serving.deployments import DecodeDeployment, FusionDeployment, MemberDeployment, Reply
+from raydet.serving.fusion import DecodeDeployment, FusionDeployment, Reply
+from raydet.serving.member import MemberDeployment
 from raydet.serving.placement import ReplicaResources, deployment_name, place
 from raydet.serving.schemas import Options, Upload
 

@@ -160,8 +160,9 @@ class Ingress:
 
     async def _delete(self, keep: str | None) -> None:
         """Delete the bundles' applications, and their copies."""
-        for name in await applications():
-            if name.startswith(self.prefix) and name != keep:
+        for name, application in (await applications()).items():
+            # `serve shutdown` marks them all, and goes on only once the ingress has ended.
+            if name.startswith(self.prefix) and name != keep and application.status != "DELETING":
                 await serve_api(serve.delete, name)
         for copy in self.folder.glob(f"{self.prefix}*"):
             if copy.name != keep:

@@ -66,8 +66,12 @@ class Answer(BaseModel):
     height: int
     bundle: str = Field(description="The checksum of the bundle that answered.")
     image: str | None = Field(None, description="The uploaded file's name.")
-    members: dict[str, list[Box]] | None = Field(None, description="Each member's boxes, with raw scores.")
-    preview: str | None = Field(None, description="The image as the members saw it, as a JPEG data URL.")
+    members: dict[str, list[Box]] | None = Field(
+        default=None, description="Each member's boxes, with raw scores."
+    )
+    preview: str | None = Field(
+        default=None, description="The image as the members saw it, as a JPEG data URL."
+    )
 
 
 class Answers(BaseModel):

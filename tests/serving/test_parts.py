@@ -10,7 +10,7 @@ from raydet.data.pixels.tiles import Tiling
 from raydet.errors import UserError
 from raydet.serving.access import TOKEN_VARIABLE, check_exposure
 from raydet.serving.admission import Pace
-from raydet.serving.deployments import each_on_its_own
+from raydet.serving.member import each_on_its_own
 from raydet.serving.placement import ReplicaResources, replica_resources, shortage
 
 THREE = ServeConfig(members=dict.fromkeys("abc", ReplicaConfig()))

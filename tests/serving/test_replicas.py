@@ -1,11 +1,12 @@
 """Retries, deadlines, health checks and autoscaling, on a server that is set up for them."""
 
+import gc
 import io
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import ray.serve
+import ray
 from PIL import Image
 
 pytestmark = pytest.mark.long
@@ -72,8 +73,13 @@ def in_replica(client, member, act):
     names = [
         one for one in ray.util.list_named_actors(all_namespaces=True) if f"#member-{member}#" in one["name"]
     ]
+
+    def act_there(_):
+        gc.unfreeze()  # Serve hides what a replica made at its start
+        act(next(one for one in gc.get_objects() if type(one).__name__ == "MemberDeployment"))
+
     for actor in (ray.get_actor(**name) for name in names):
-        ray.get(actor.__ray_call__.remote(lambda _: act(ray.serve.get_replica_context().servable_object)))
+        ray.get(actor.__ray_call__.remote(act_there))
     return client.replicas(member)
 
 
