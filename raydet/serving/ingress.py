@@ -52,6 +52,9 @@ class Ingress:
         if token:
             os.environ[TOKEN_VARIABLE] = token
         check_exposure(serve_host())
+        progress = logging.getLogger("raydet")  # what it waits for belongs in the replica's log
+        progress.handlers = log.handlers
+        progress.setLevel(logging.INFO)
         self.context, session = serve.get_replica_context(), ray.get_runtime_context()
         self.prefix = f"{self.context.app_name}-bundle-"
         self.folder = Path(session.get_temp_dir(), session.get_session_name(), f"{self.prefix}copies")

@@ -97,19 +97,19 @@ def serve(
     settings = settings_for(manifest, overrides)
     check_exposure(host)
     try:
-        with socket.create_server((host, port)) as trial:
-            port = trial.getsockname()[1]
+        reserved = socket.create_server((host, port))
     except OSError as error:
         raise UserError(
             f"cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
         ) from None
 
+    port = reserved.getsockname()[1]
     log.info("Loading %s", ", ".join(manifest.members))
     can_grow = bool(address) or in_ray_job()
     source = {"bundle": str(bundle), "overrides": list(overrides), "can_grow": can_grow}
     with ExitStack() as stack:
         stack.enter_context(_exiting_on_sigterm())
-        with _children_deaf_to_sigterm():
+        with reserved, _children_deaf_to_sigterm():  # or one of Ray's processes might take the port
             stack.enter_context(connected(address))
         if ray.serve.status().proxies:  # its address would silently win over ours
             raise UserError(

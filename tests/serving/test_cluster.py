@@ -13,7 +13,7 @@ import ray
 import ray.serve
 import yaml
 from ray.cluster_utils import Cluster
-from ray.util.state import list_actors, list_tasks
+from ray.util.state import list_actors
 
 import raydet
 from raydet.cluster.resources import Node, cluster_nodes
@@ -108,7 +108,8 @@ def head_alone(free_port, monkeypatch):
 
 def test_serving_waits_for_a_late_worker(head_alone, deploy, other_bundle, photo):
     client, worker = deploy(other_bundle), Node(2, 1)
-    client.wait_until(lambda: list_tasks(filters=[("state", "=", "PENDING_NODE_ASSIGNMENT")]))
+    logs = Path(os.environ["RAY_TMPDIR"], "session_latest", "logs", "serve")
+    client.wait_until(lambda: any("Waiting for a node" in log.read_text() for log in logs.glob("*ingress*")))
     assert status() == {"raydet": "DEPLOYING"}
     head_alone(num_cpus=2, num_gpus=1)
     wait_until_running(client)
