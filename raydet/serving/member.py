@@ -20,7 +20,7 @@ from raydet.data.pixels.images import Pixels
 from raydet.data.pixels.tiles import cut, windows
 from raydet.inference.manifest import Manifest
 
-PROBE_SECONDS = 30  # between two health checks that run the model
+PROBE_SECONDS = 60  # between two health checks that run the model
 
 
 class MemberDeployment:
