@@ -17,7 +17,7 @@ from ray.util.state import list_actors
 
 import raydet
 from raydet.cluster.resources import Node, cluster_nodes
-from raydet.cluster.start import connected, environment, sealed
+from raydet.cluster.start import connected, environment, isolated
 from raydet.data.pixels.images import read_image
 from raydet.serving.access import TOKEN_VARIABLE
 
@@ -88,7 +88,7 @@ def test_serve_deploy_grows_the_cluster_and_lets_it_go(autoscaler, deploy, finis
 @pytest.fixture
 def head_alone(free_port, monkeypatch):
     """A cluster without an autoscaler. Yields a function that adds a worker."""
-    with sealed() as private, ExitStack() as stack:
+    with isolated() as private, ExitStack() as stack:
         port = free_port()
         Path(private, "ray").mkdir()  # for the file that names the cluster
         monkeypatch.setenv("RAY_TMPDIR", private)
