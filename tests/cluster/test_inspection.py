@@ -17,7 +17,7 @@ from raydet.config import load_config
 from raydet.data.pixels import survey
 from raydet.errors import UserError
 from raydet.files import sha256
-from raydet.pipeline import inspection
+from raydet.planning import inspection
 from raydet.planning.inputs import Inputs
 from raydet.storage import Store
 
