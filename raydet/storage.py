@@ -195,7 +195,7 @@ def _each(transfer: Callable[[Path], None], files: list[Path]) -> None:
         list(pool.map(transfer, files))
 
 
-def check_visible_here(paths: Sequence[Path]) -> None:
+def check_visible(paths: Sequence[Path]) -> None:
     """Refuse local paths of the driver's that this node does not have."""
     for path in paths:
         if not path.exists():

@@ -18,12 +18,22 @@ import ray
 from raydet.cluster.private import in_ray_job, settings_read_again, start_options
 from raydet.cluster.resources import local_node
 from raydet.errors import UserError
+from raydet.storage import Location, is_remote
 
 OBJECT_STORE_BYTES = 1 << 30  # it carries only label lists and the images in flight
 
 
 def is_embedded(address: str | None) -> bool:
     return not (address or ray.is_initialized() or in_ray_job())
+
+
+def check_lasting(out: Location) -> None:
+    """Refuse an output that would not outlast the Ray job that writes it."""
+    if in_ray_job() and not is_remote(out) and "working_dir_files" in Path(out).resolve().parts:
+        raise UserError(
+            f"{out}: lies in the job's working directory, which Ray deletes. "
+            "Give an absolute path on shared storage, or a URL such as s3://."
+        )
 
 
 @contextmanager

@@ -15,11 +15,10 @@ import torch
 
 from raydet import remote
 from raydet.cluster.resources import Scaling, cluster_nodes, counted, possible_nodes, say_if_waiting
-from raydet.cluster.visibility import check_visible
 from raydet.errors import UserError
 from raydet.inference.bundle import load_bundle
 from raydet.inference.predict import Options, Result, results
-from raydet.storage import Location, check_visible_here, is_remote
+from raydet.storage import Location, check_visible, is_remote
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +29,6 @@ CPUS_EACH = 4  # at most: every worker holds a copy of the bundle
 def spread(bundle: Path, files: Mapping[str, Location], options: Options) -> Iterator[Result | UserError]:
     """As `inference.predict.results`, and in the same order. Ray must be connected."""
     shared = list(islice((Path(file) for file in files.values() if not is_remote(file)), 1))
-    check_visible(shared)
     nodes = possible_nodes()
     gpus = min(max(node.gpus for node in nodes), 1)
     cpus = min(
@@ -77,7 +75,7 @@ class Worker:
             for name, data in ray.get(content[0]).items():
                 Path(folder, name).write_bytes(data)
             try:
-                check_visible_here(shared)
+                check_visible(shared)
                 self.bundle = load_bundle(folder)
             except UserError as error:
                 self.mistake = UserError(str(error).replace(folder, "the bundle, on a worker"))

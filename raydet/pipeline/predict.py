@@ -44,8 +44,7 @@ def predict(
     writer = _Writer(draw_to, heatmaps_to)
     with ExitStack() as stack:
         if address:  # Ray takes seconds to import
-            from raydet.cluster.start import connected
-            from raydet.cluster.visibility import check_lasting
+            from raydet.cluster.start import check_lasting, connected
             from raydet.inference.spread import spread
 
             for place in filter(None, (out, draw_to, heatmaps_to)):

@@ -8,8 +8,7 @@ from functools import partial
 
 from raydet.cluster.messages import call_on_a_worker
 from raydet.cluster.resources import Node, Scaling, allocate, local_node, possible_nodes
-from raydet.cluster.start import connected, is_embedded
-from raydet.cluster.visibility import check_lasting
+from raydet.cluster.start import check_lasting, connected, is_embedded
 from raydet.config import Config, as_config
 from raydet.errors import MemberError, UserError
 from raydet.pipeline import folder

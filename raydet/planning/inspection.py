@@ -12,7 +12,7 @@ from raydet import remote
 from raydet.cluster.messages import result_of
 from raydet.data.pixels.survey import Finding, inspect_file
 from raydet.errors import UserError
-from raydet.storage import Location, below, check_visible_here, download
+from raydet.storage import Location, below, check_visible, download
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def _url(path: Path, mirrors: Mapping[str, Path]) -> Location | None:
 def _inspect_files(
     files: Sequence[tuple[Path, Location | None, bool]], known: Collection[str]
 ) -> list[Finding]:
-    check_visible_here([path for path, url, exists in files if exists and not url])
+    check_visible([path for path, url, exists in files if exists and not url])
     return [_inspect_remote(str(url), known) if url else inspect_file(path, known) for path, url, _ in files]
 
 

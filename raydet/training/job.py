@@ -11,7 +11,7 @@ from raydet.config import Resources, TrainConfig
 from raydet.data.dataset import Dataset
 from raydet.inference.manifest import MemberSpec
 from raydet.inference.trained import BundledMember
-from raydet.storage import Store, check_visible_here, fetch
+from raydet.storage import Store, check_visible, fetch
 from raydet.training.folder import MemberFolder
 
 Start = BundledMember | Path | bool  # or else a file of published weights, or whether to fetch those
@@ -30,17 +30,12 @@ class Job:
     pause: int | None = None  # stop after this epoch, and predict on val
 
 
-def shared_files(job: Job) -> list[Path]:
-    """Some that every node must find at the same path, since they do not come from remote storage."""
-    images = (sample.path for sample in job.dataset.samples if sample.split and sample.path)
-    local = (path for path in images if not any(map(path.is_relative_to, job.mirrors.values())))
-    return [*islice(local, 1), *([] if job.folder.store.url else [job.folder.store.path])]
-
-
 @contextmanager
 def on_this_node(job: Job) -> Iterator[Job]:
     """The same job, with this node's own copies of whatever is remote."""
-    check_visible_here(shared_files(job))
+    images = (sample.path for sample in job.dataset.samples if sample.split and sample.path)
+    local = (path for path in images if not any(map(path.is_relative_to, job.mirrors.values())))
+    check_visible([*islice(local, 1), *([] if job.folder.store.url else [job.folder.path])])
     for url in filter(None, [*job.mirrors, job.folder.store.url]):
         remote.trust(url)
     moves = {copy: fetch(url) for url, copy in job.mirrors.items()}

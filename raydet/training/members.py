@@ -7,11 +7,10 @@ from ray.util.queue import Queue
 
 from raydet.cluster.messages import receiving, result_of
 from raydet.cluster.resources import Node, Scaling, beside_driver, cluster_nodes, fit_together
-from raydet.cluster.visibility import check_visible
 from raydet.errors import MemberError
 from raydet.training.bars import ProgressBars
 from raydet.training.checkpoints import remove_checkpoints, saved_files
-from raydet.training.job import Job, shared_files
+from raydet.training.job import Job
 
 
 def train_members(
@@ -21,7 +20,6 @@ def train_members(
 
     `nodes` are the cluster at its largest. Ray must be connected.
     """
-    check_visible(shared_files(jobs[0]))
     launcher = ray.remote(max_concurrency=len(jobs), **beside_driver())(_Launcher).remote()
     waiting, running, failures = list(jobs), dict[ray.ObjectRef, Job](), {}
     try:

@@ -20,8 +20,7 @@ from raydet.cluster.resources import (
     possible_nodes,
     say_if_waiting,
 )
-from raydet.cluster.start import connected, is_embedded
-from raydet.cluster.visibility import check_lasting, check_visible
+from raydet.cluster.start import check_lasting, connected, is_embedded
 from raydet.config import Config, Settings, as_config
 from raydet.errors import UserError
 from raydet.files import write_text
@@ -30,11 +29,10 @@ from raydet.planning.record import locked, write_record
 from raydet.safe_yaml import as_yaml
 from raydet.storage import Location, Store
 from raydet.training.checkpoints import remove_all_checkpoints
-from raydet.training.job import shared_files
 from raydet.training.prepare import prepare
 from raydet.tuning import results
 from raydet.tuning.search import TrialSpec
-from raydet.tuning.space import RANDOM_TRIALS, Grid
+from raydet.tuning.space import Grid
 from raydet.tuning.study import OptunaStudy
 from raydet.tuning.sweep import Sweep
 from raydet.tuning.trials import Common, pauses, run_trials
@@ -82,14 +80,12 @@ def trials_at_once(sweep: Sweep, nodes: list[Node]) -> tuple[Scaling, int]:
     scaling = allocate({sweep.member: resources}, nodes, wanted)[sweep.member]
     at_once = min(wanted, scaling.copies(nodes))
     if (
-        not isinstance(sweep.space, Grid)
-        and RANDOM_TRIALS + 1 < settings.trials < at_once + RANDOM_TRIALS
-        and settings.concurrent
+        settings.concurrent
+        and not isinstance(sweep.space, Grid)
+        and at_once > max(SIDE_BY_SIDE, settings.trials / 2)
     ):
         log.warning(
-            "With %d of %d trials at once, all are drawn at random. Lower tune.concurrent.",
-            at_once,
-            settings.trials,
+            "Most of these trials are drawn before any has ended, so at random. Lower tune.concurrent."
         )
     return scaling, at_once
 
@@ -153,10 +149,10 @@ def _run(sweep: Sweep, study: OptunaStudy, scaling: Scaling, at_once: int) -> No
         spec = _spec(sweep, trial)
         study.note(trial, "folder", spec.job.folder.path.relative_to(sweep.store.path).as_posix())
         prepare(spec.job)
+        sweep.store.push()
         return spec
 
     with connected():
-        check_visible(shared_files(sweep.job))
         log.info("Up to %s at once, each on %s", counted(at_once, "trial"), scaling)
         say_if_waiting(scaling)
         grace = 100 if isinstance(sweep.space, Grid) else sweep.tune.grace_percent
@@ -186,9 +182,7 @@ def _conclude(sweep: Sweep, study: OptunaStudy) -> Tuned:
         results.write_ablation(out / "ablation.csv", rows)
         best = max((row for row in rows if row.scores), key=lambda row: row.mean or 0).settings
     else:
-        rows, best = (
-            [],
-            max((one for one in trials if one.number in scores), key=lambda one: scores[one.number]).settings,
-        )
+        winner = max((one for one in trials if one.number in scores), key=lambda one: scores[one.number])
+        rows, best = [], winner.settings
     write_text(out / "best.yaml", as_yaml(sweep.recipe(best)))
     return Tuned(str(sweep.objective), trials, rows, best)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -19,10 +20,11 @@ from ray.cluster_utils import Cluster
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 import raydet
+from raydet.cluster.resources import Scaling, possible_nodes
 from raydet.cluster.start import connected, isolated
-from raydet.cluster.visibility import check_visible
 from raydet.config import load_config
 from raydet.errors import UserError
+from raydet.training.members import train_members
 
 pytestmark = pytest.mark.long
 
@@ -170,9 +172,13 @@ def test_prediction_spreads_and_survives_a_bad_image(start_cluster, finished_run
     assert len(bucket.files("drawn")) == 40
 
 
-def test_a_path_of_the_drivers_alone_is_refused(start_cluster, tmp_path):
-    cluster = start_cluster({"num_cpus": 0}, {"num_cpus": 1})
-    with connected(cluster.address):
-        check_visible([tmp_path])
-        with pytest.raises(UserError, match="cannot see this"):
-            check_visible([Path(f"/proc/self/task/{os.getpid()}")])  # it exists in this process only
+def test_a_path_of_the_drivers_alone_is_refused(start_cluster, make_job):
+    cluster, job = start_cluster({"num_cpus": 0}, {"num_cpus": 1}), make_job("yolo")
+    own = Path(f"/proc/self/task/{os.getpid()}")  # it exists in this process only
+    samples = tuple(replace(sample, path=own) for sample in job.dataset.samples)
+    job = replace(job, dataset=replace(job.dataset, samples=samples))
+    with (
+        connected(cluster.address),
+        pytest.raises(UserError, match=rf"^{own}: a worker on .* cannot see this"),
+    ):
+        train_members([job], {"yolo": Scaling(1, 1, 0)}, possible_nodes())
