@@ -40,7 +40,11 @@ def start_cluster(s3, tmp_path, monkeypatch):
         def start(head, *nodes):
             private = stack.enter_context(isolated())
             monkeypatch.setenv("RAY_TMPDIR", private)
-            monkeypatch.setattr(ray._private.utils, "write_ray_address", lambda *_: None)
+            # Where a job looks for its cluster's address. Without it, it takes any Ray of this machine.
+            note = Path(private, "ray_current_cluster")
+            monkeypatch.setattr(
+                ray._private.utils, "write_ray_address", lambda address, *_: note.write_text(address)
+            )
             cluster = Cluster(shutdown_at_exit=False)
             stack.callback(cluster.shutdown)
 
