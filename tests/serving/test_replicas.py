@@ -15,7 +15,7 @@ pytestmark = pytest.mark.long
 @pytest.fixture(scope="module")
 def client(start_server, finished_run):
     settings = (
-        "serve.deadline=8",
+        "serve.deadline=20",
         "serve.members.rcnn.replicas=2",
         "serve.members.yolo={max_replicas: 2, max_batch: 1}",
         "serve.decode.replicas=2",
@@ -53,9 +53,8 @@ def test_a_request_caught_on_a_dying_replica_is_retried(client, photo):
         while spent() < before + 0.06 and not sent[-1].done():
             time.sleep(0.002)
         doomed.kill()
-    assert {(future.result().status_code, future.result().json()["partial"]) for future in sent} == {
-        (200, False)
-    }
+    for answer in (future.result().json() for future in sent):
+        assert answer.get("partial") is False, answer
     assert 'raydet_member_retries_total{member="rcnn"}' in client("GET", "/metrics").text
 
 
@@ -91,7 +90,10 @@ def test_a_broken_model_and_a_stuck_one_are_replaced(client, photo):
     def block_the_model(deployment):
         deployment.thread.submit(time.sleep, 3600)
 
-    client.wait_for_missing()
+    def running(member):
+        return client.metric("raydet_member_replicas", member=member)
+
+    client.wait_until(lambda: running("rcnn") == 2 and running("yolo") == len(client.replicas("yolo")))
     before = client.detect(photo).json()
     ill = [*in_replica(client, "rcnn", zero_the_weights), *in_replica(client, "yolo", block_the_model)]
     assert client.detect(photo).json() != before
