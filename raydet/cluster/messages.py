@@ -1,6 +1,7 @@
 """What workers have to tell the user: raydet's log, their progress, and mistakes."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -40,9 +41,10 @@ def receiving(on_progress: Callable[..., None] | None = None) -> Iterator[Queue]
 
 
 @contextmanager
-def logging_to(queue: Queue) -> Iterator[None]:
-    """A block on a worker whose log goes to the driver. Ray would forward its libraries' chatter too."""
+def on_a_worker(queue: Queue) -> Iterator[None]:
+    """A worker's block of work, whose log goes to the driver. Ray would forward all libraries' chatter."""
     log, handler = logging.getLogger("raydet"), QueueHandler(queue)
+    os.chdir(ray.get_runtime_context().get_temp_dir())  # a job's upload can be replaced under a worker
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
@@ -64,12 +66,12 @@ def result_of(task: ray.ObjectRef) -> Any:
 def call_on_a_worker(function: Callable[[], None], scaling: Scaling) -> None:
     """Call `function` in a task that has the resources of one of these workers."""
 
-    def on_a_worker(function: Callable[[], None], queue: Queue) -> None:
-        with logging_to(queue), needing_space():
+    def call(function: Callable[[], None], queue: Queue) -> None:
+        with on_a_worker(queue), needing_space():
             function()
 
     say_if_waiting(replace(scaling, workers=1))
-    task = ray.remote(num_cpus=scaling.cpus, num_gpus=scaling.gpus, max_calls=1)(on_a_worker)
+    task = ray.remote(num_cpus=scaling.cpus, num_gpus=scaling.gpus, max_calls=1)(call)
     with receiving() as queue:
         running = task.remote(function, queue)
         try:

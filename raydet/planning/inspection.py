@@ -1,6 +1,7 @@
 """Opening a run's images on the cluster's workers, as Ray tasks."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from os.path import normpath
@@ -32,13 +33,14 @@ def inspect_on_cluster(
         log.info("Waiting for the cluster to offer a CPU, to read %d images", len(paths))
     # A broken link is a fault of the data, and no sign that storage is not shared.
     files = [(path, _url(path, mirrors), path.exists()) for path in paths]
-    shared = ray.put(known)
+    shared, folder = ray.put(known), Path.cwd()
     tasks = [
         _inspect_files.remote(files[start : start + FILES_PER_TASK], shared)
         for start in range(0, len(files), FILES_PER_TASK)
     ]
     for task in tasks:
         yield from result_of(task)
+    os.chdir(folder)  # a new node on this machine's disk has unpacked a job's upload anew, in place of it
 
 
 def _url(path: Path, mirrors: Mapping[str, Path]) -> Location | None:

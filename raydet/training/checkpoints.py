@@ -20,6 +20,7 @@ from raydet.training.session import Session, State, read_state, write_state
 
 FOLDER = "checkpoints"
 FILE = "checkpoint.pt"
+LEAST_BYTES = 1024  # in a shorter file, zipfile would seek before the start
 
 
 class RaySession(Session):
@@ -36,7 +37,8 @@ class RaySession(Session):
             system, files = saved_files(self.folder)
         for path in files:
             with system.open_input_file(path) as file:
-                if zipfile.is_zipfile(file):  # a kill or a full disk may have cut off the newest
+                # A kill or a full disk may have cut off the newest.
+                if file.size() > LEAST_BYTES and zipfile.is_zipfile(file):
                     file.seek(0)
                     return read_state(file)
         return super().load()

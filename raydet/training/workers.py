@@ -16,7 +16,7 @@ from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Queue
 
-from raydet.cluster.messages import logging_to
+from raydet.cluster.messages import on_a_worker
 from raydet.cluster.resources import Scaling, assigned_device
 from raydet.errors import MemberError, UserError, needing_space
 from raydet.files import write_text
@@ -93,7 +93,7 @@ def work_here(job: Job, scaling: Scaling, device: torch.device, library: ModuleT
     torch.set_num_threads(scaling.cpus)
     if device.index is not None:
         torch.cuda.set_device(device)
-    with logging_to(queue), needing_space(job.folder.store), on_this_node(job) as here:
+    with on_a_worker(queue), needing_space(job.folder.store), on_this_node(job) as here:
         _record_places(here, device)
         work(here, device, RaySession(here.folder, library, queue))
         here.folder.store.push()

@@ -69,7 +69,7 @@ def test_a_submitted_run_puts_each_member_on_a_gpu_of_its_own(from_zero, recipe,
         ("rcnn", "FINISHED"),
         ("yolo", "FINISHED"),
     ]
-    assert on_a_worker["on_a_worker"]
+    assert on_a_worker["call"]
     assert on_a_worker["_inspect_files"]
     assert "The ensemble is" in said
     assert list(raydet.load_bundle(f"{out}/bundle").members) == ["yolo", "rcnn"]

@@ -114,7 +114,7 @@ def test_a_checkpoint_that_was_cut_off_gives_way_to_the_one_before(make_job, cap
     work(replace(job, pause=2), torch.device("cpu"))
     content = job.folder.checkpoint.read_bytes()
     job.folder.checkpoint.unlink()
-    for name, kept in {"checkpoint_1": content, "checkpoint_2": content[:9999]}.items():
+    for name, kept in {"checkpoint_1": content, "checkpoint_2": content[:9999], "checkpoint_3": b""}.items():
         file = job.folder.store.path / "checkpoints" / new_name(job.folder) / name / "checkpoint.pt"
         file.parent.mkdir(parents=True)
         file.write_bytes(kept)
