@@ -24,6 +24,7 @@ _HOMES = {
     "serve": "serving.server",
     "train": "pipeline.run",
     "tune": "tuning.tune",
+    "watch": "alerts.watch",
 }
 __all__ = list(_HOMES)
 

@@ -1,0 +1,1 @@
+"""From cameras to alerts: `raydet watch`."""
