@@ -25,6 +25,7 @@ _HOMES = {
     "train": "pipeline.run",
     "tune": "tuning.tune",
     "watch": "alerts.watch",
+    "write_findings": "findings.table",
 }
 __all__ = list(_HOMES)
 

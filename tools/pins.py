@@ -12,7 +12,7 @@ from pathlib import Path
 from check_machine import GLIBC, MACOS, PYTHONS
 
 PLATFORMS = ["aarch64-apple-darwin", *(f"{cpu}-manylinux_2_{minor}" for cpu, minor in GLIBC.items())]
-PURE_SOURCES = "onedl-mmcv,onedl-mmdetection,onedl-mmrotate"  # pip builds these without a compiler
+PURE_SOURCES = "flyr,onedl-mmcv,onedl-mmdetection,onedl-mmrotate"  # pip builds these without a compiler
 
 
 def resolves(*options: str) -> bool:

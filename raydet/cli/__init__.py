@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import typer
 
-from raydet.cli import data, evaluate, fuse, infer, models, run, shipped, watch
+from raydet.cli import data, evaluate, findings, fuse, infer, models, run, shipped, watch
 from raydet.errors import UserError, needing_space
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command()(run.tune)
 app.command()(infer.predict)
 app.command()(infer.serve)
 app.command()(infer.export)
+app.command()(findings.findings)
 app.command()(watch.watch)
 app.command()(run.demo)
 app.command()(shipped.recipes)

@@ -63,6 +63,12 @@ def read_with_span(source: Path | bytes, levels: Levels = "image") -> tuple[Pixe
         return _on_black(decoded, source), None
 
 
+def read_values(content: bytes) -> tuple[NDArray[np.float32] | None, int]:
+    """A 16-bit or float image's own values as displayed, or None for any other; and EXIF's orientation."""
+    with _opened(content) as image:
+        return _deep_values(image, content), _orientation(image)
+
+
 def stored_size(content: bytes) -> tuple[int, int]:
     """Width and height from the header alone, which a rotation may yet swap."""
     with _opened(content) as image:
@@ -150,13 +156,13 @@ def _deep_values(image: ImageFile.ImageFile | Tiff, source: Path | bytes) -> NDA
     if values.shape[2] in (2, 4):  # a measurement that shows at all is kept as it is
         _check_shows(values[..., -1] > 0, source)
         values = np.where(values[..., -1:] > 0, values[..., :-1], np.float32("nan"))
-    return _as_displayed(values, _orientation(image))
+    return as_displayed(values, _orientation(image))
 
 
 def _decoded(image: ImageFile.ImageFile | Tiff, source: Path | bytes) -> Image.Image:
     """An 8-bit image as displayed."""
     if isinstance(image, Tiff):
-        return Image.fromarray(_as_displayed(image.read(), image.orientation))
+        return Image.fromarray(as_displayed(image.read(), image.orientation))
     try:
         image.load()
     except OSError:
@@ -233,7 +239,7 @@ def _png_orientation(path: Path) -> int:
     return Image.Image.getexif(notes).get(ExifTags.Base.Orientation, 1)
 
 
-def _as_displayed(values: NDArray[Any], orientation: int) -> NDArray[Any]:
+def as_displayed(values: NDArray[Any], orientation: int) -> NDArray[Any]:
     """Rows and columns after one of EXIF's eight orientations."""
     if orientation in (5, 6, 7, 8):
         values = values.swapaxes(0, 1)

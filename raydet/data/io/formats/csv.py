@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,31 @@ def read_predictions(path: Path) -> Predictions:
             except ValueError as error:
                 faults.add(path, line, error)
     return collector.predictions(path)
+
+
+@dataclass(frozen=True)
+class BoxRow:
+    image: str
+    name: str  # of the class
+    box: Sequence[float]
+    cells: dict[str, str | float]  # all of the row's, by column
+
+
+def read_rows(path: Path) -> tuple[list[str], list[BoxRow]]:
+    """The columns, and each row that has a box, for a table that adds to them. Scores are optional."""
+    table, rows = Table(path, FORMS, NUMERIC), []
+    with Faults(path) as faults:
+        for line, row in table.rows(faults):
+            try:
+                if box := _box(table, row):
+                    cells = {
+                        key: table.number(row, key) if key in NUMERIC and row[key] else table.text(row, key)
+                        for key in row
+                    }
+                    rows.append(BoxRow(table.text(row, table.form[0]), table.text(row, "class"), box, cells))
+            except ValueError as error:
+                faults.add(path, line, error)
+    return table.columns, rows
 
 
 def write_predictions(path: Path, classes: Sequence[str], found: Iterable[tuple[str, Detections]]) -> None:

@@ -1,0 +1,1 @@
+"""From boxes to temperatures and severities: `raydet findings`."""
