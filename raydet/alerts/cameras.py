@@ -1,12 +1,13 @@
 """Where frames come from: folders, videos and streams."""
 
 import hashlib
-import math
+import logging
+import os
 import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,12 +20,15 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
+from raydet.alerts.events import Done
 from raydet.alerts.settings import WatchSettings
 from raydet.data.io.tree import walk
 from raydet.data.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, frame_name
 from raydet.data.pixels.images import DAMAGE, Pixels
 from raydet.data.pixels.video import frames
 from raydet.errors import UserError
+
+log = logging.getLogger(__name__)
 
 STREAMS = ("rtsp", "rtsps", "rtmp", "http", "https")
 TICK_SECONDS = 0.5  # between looks for a new frame
@@ -34,8 +38,8 @@ RECONNECT_SECONDS = 2
 UNIX_TIME = re.compile(r"(?<!\d)1\d{9}(?=(\d{3})?(?!\d))")
 DATE_TIME = re.compile(r"(?<!\d)(20\d\d)\D?([01]\d)\D?([0-3]\d)\D{0,2}([0-2]\d)\D?([0-5]\d)\D?([0-5]\d)")
 
-Cursor = tuple[int, str]  # how far a camera has been read; later frames have greater ones
-START: Cursor = (-1, "")
+HOST = re.compile(r"(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?")
+PLAIN_PATH = re.compile(r"(/[A-Za-z_.-]{0,12}\d{0,4})*")  # words, and no token
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Frame:
     name: str
     time: float  # when it was taken, in Unix seconds
     content: Path | Pixels
-    cursor: Cursor = START
+    stamp: str = ""  # tells it from another file of its name, so that it is judged only once
 
 
 @dataclass(frozen=True)
@@ -54,46 +58,47 @@ class Folder:
     frozen: ClassVar = 5
     path: Path
 
-    def recorded(self, settings: WatchSettings, after: Cursor = START) -> Iterator[Frame]:
-        """By the times in the files' names or, if any has none, by name."""
+    def recorded(self, settings: WatchSettings) -> Iterator[Frame]:
         files = self._files()
         if not files:
             raise UserError(f"{self.path}: holds no images. Check the path.")
-        named = all(_time_in(name) for name in files)
-        for name in sorted(files, key=lambda name: (_time_in(name) if named else 0, _naturally(name))):
+        for name in _in_order(files):
             yield Frame(name, _taken(name, files[name]), files[name])
 
-    def live(self, settings: WatchSettings, after: Cursor, stop: threading.Event) -> Iterator[Frame | str]:
+    def live(self, settings: WatchSettings, done: Done, stop: threading.Event) -> Iterator[Frame | str]:
         """Each new or replaced file, and between them why there is none."""
-        if after == START:
-            after = (time.time_ns() - int(self.silent * 1e9), "")  # older frames are no news
+        first = not done.stamps
         while not stop.is_set():
             began = time.monotonic()
             try:
-                new = self._arrivals(after)
-            except (OSError, UserError):
-                new = {}
-                yield "its folder cannot be read"
-            pause, found = max(TICK_SECONDS, 4 * (time.monotonic() - began)), time.monotonic()
-            last = max(new, default=after)
-            for cursor, path in new.items():
-                if time.monotonic() < found + settings.max_lag or cursor == last:
-                    with suppress(OSError):
-                        yield Frame(cursor[1], _taken(cursor[1], path), path, cursor)
-            after = last
+                files = self._files()
+            except UserError:
+                files = {}
+            if files:  # an empty folder may be a mount that is away
+                done.forget(done.stamps.keys() - files.keys())
+            new = _arrivals(files, done)
+            if first:  # older frames are no news
+                old = {
+                    name: stamp
+                    for name, (changed, stamp) in new.items()
+                    if changed < time.time() - self.silent
+                }
+                done.add(old)
+                new, first = {name: new[name] for name in new if name not in old}, False
+            found, skipped = time.monotonic(), {}
+            for left, (name, (_, stamp)) in zip(range(len(new), 0, -1), new.items(), strict=True):
+                if left > settings.window and time.monotonic() > found + settings.max_lag:
+                    skipped[name] = stamp
+                    continue
+                if skipped:
+                    log.warning("%s: %d frames are skipped, to catch up.", self.path.name, len(skipped))
+                    done.add(skipped)
+                    skipped = {}
+                with suppress(OSError):
+                    yield Frame(name, _taken(name, files[name]), files[name], stamp)
             if not new:
-                yield "no new file has arrived"
-                stop.wait(pause)
-
-    def _arrivals(self, after: Cursor) -> dict[Cursor, Path]:
-        """By the time of their last change here, which a copy cannot bring along from elsewhere."""
-        now, found = time.time_ns(), {}
-        for name, path in self._files().items():
-            with suppress(FileNotFoundError):
-                changed = path.stat().st_ctime_ns
-                if after < (changed, name) and abs(now - changed) > SETTLE_SECONDS * 1e9:
-                    found[changed, name] = path
-        return dict(sorted(found.items()))
+                yield "no new file has arrived; for a slow camera, raise `silent`"
+                stop.wait(max(TICK_SECONDS, 4 * (found - began)))
 
     def _files(self) -> dict[str, Path]:
         found = walk(self.path, self.path, for_labels=False)
@@ -104,21 +109,21 @@ class Folder:
 class Video:
     """A finished file. Its frames are timed as if it had ended when it was last changed."""
 
-    silent: ClassVar = math.inf
+    silent: ClassVar = Folder.silent
     frozen: ClassVar = 30  # a codec repeats a still scene exactly, up to its next key frame
     path: Path
 
-    def recorded(self, settings: WatchSettings, after: Cursor = START) -> Iterator[Frame]:
+    def recorded(self, settings: WatchSettings) -> Iterator[Frame]:
         video = cv2.VideoCapture(str(self.path.absolute()), cv2.CAP_FFMPEG)
         rate, count = max(video.get(cv2.CAP_PROP_FPS), 1e-3), max(video.get(cv2.CAP_PROP_FRAME_COUNT), 0)
         video.release()
         began = _time_in(self.path.name) or self.path.stat().st_mtime - count / rate
+        stamp = _stamp(self.path.stat())
         for index, pixels in frames(self.path, max(round(rate * settings.interval), 1)):
-            if (index, "") > after:
-                yield Frame(frame_name(index), began + index / rate, pixels, (index, ""))
+            yield Frame(frame_name(index), began + index / rate, pixels, stamp)
 
-    def live(self, settings: WatchSettings, after: Cursor, stop: threading.Event) -> Iterator[Frame | str]:
-        return self.recorded(settings, after)
+    def live(self, settings: WatchSettings, done: Done, stop: threading.Event) -> Iterator[Frame | str]:
+        return (frame for frame in self.recorded(settings) if done.stamps.get(frame.name) != frame.stamp)
 
 
 @dataclass(frozen=True, repr=False)  # the URL may hold a password
@@ -127,10 +132,10 @@ class Stream:
     frozen: ClassVar = Video.frozen
     url: str
 
-    def recorded(self, settings: WatchSettings, after: Cursor = START) -> Iterator[Frame]:
+    def recorded(self, settings: WatchSettings) -> Iterator[Frame]:
         raise UserError(f"{host_of(self.url)}: a stream has no end, so it cannot be replayed. Drop --replay.")
 
-    def live(self, settings: WatchSettings, after: Cursor, stop: threading.Event) -> Iterator[Frame | str]:
+    def live(self, settings: WatchSettings, done: Done, stop: threading.Event) -> Iterator[Frame | str]:
         """The newest frame, at most one in each interval, and between them why there is none."""
         newest = Queue[Frame | str](1)
         threading.Thread(target=self._receive, args=(newest, settings.interval, stop), daemon=True).start()
@@ -174,7 +179,12 @@ def find_cameras(sources: Sequence[Path | str], settings: WatchSettings) -> dict
     """By name: the sources, and the cameras of the settings that have one."""
     found = list(dict.fromkeys(map(_source, sources)))
     plain = Counter(map(_name, found))
-    cameras = {_name(one) if plain[_name(one)] == 1 else _longer_name(one): one for one in found}
+    cameras = {
+        _name(one) if isinstance(one, Stream) or plain[_name(one)] == 1 else str(one.path): one
+        for one in found
+    }
+    if len(cameras) < len(found):
+        raise UserError("Two sources differ only in their user or password. Give each camera once.")
     for name, camera in settings.cameras.items():
         if camera.source:
             if name in cameras:
@@ -191,8 +201,16 @@ def find_cameras(sources: Sequence[Path | str], settings: WatchSettings) -> dict
 
 def host_of(url: str) -> str:
     """The part of a URL that is safe to show. Cameras take passwords before the host and after it."""
-    public = re.sub(r"(?i)[/?&;_](\w*pass\w*|\w*pwd|\w*token|\w*key)=.*", "", url)
-    return re.split("[/?#]", public.rpartition("@")[2].rpartition("://")[2])[0]
+    authority, rest = _parts(url)
+    host = authority.rpartition("@")[2]
+    return host if HOST.fullmatch(host) and "@" not in rest else "unnamed"
+
+
+def _parts(url: str) -> tuple[str, str]:
+    """What lies between the scheme and the path, and all that follows."""
+    match = re.fullmatch(r"(?s)(?:\w+:/+)?([^/?#]*)(.*)", url)
+    assert match
+    return match[1], match[2]
 
 
 def _source(source: Path | str) -> Source:
@@ -210,23 +228,43 @@ def _source(source: Path | str) -> Source:
 
 def _name(source: Source) -> str:
     if isinstance(source, Stream):
-        return host_of(source.url)
+        host, rest = host_of(source.url), _parts(source.url)[1]
+        if host != "unnamed" and PLAIN_PATH.fullmatch(rest):
+            return host + rest.rstrip("/")
+        return (
+            f"{host}-{hashlib.sha256((source.url if host == 'unnamed' else rest).encode()).hexdigest()[:4]}"
+        )
     return source.path.stem if isinstance(source, Video) else source.path.name
 
 
-def _longer_name(source: Source) -> str:
-    if not isinstance(source, Stream):
-        return str(source.path)
-    host = host_of(source.url)
-    return f"{host}-{hashlib.sha256(source.url.rpartition(host)[2].encode()).hexdigest()[:4]}"
+def _arrivals(files: Mapping[str, Path], done: Done) -> dict[str, tuple[float, str]]:
+    """The files that are new and whole, in order, each with when it arrived and its stamp."""
+    found = {}
+    for name, path in files.items():
+        with suppress(OSError):
+            stat = path.stat()
+            if done.stamps.get(name) != _stamp(stat) and abs(time.time() - stat.st_ctime) > SETTLE_SECONDS:
+                found[name] = stat.st_ctime, _stamp(stat)
+    return {name: found[name] for name in _in_order(found)}
+
+
+def _stamp(stat: os.stat_result) -> str:
+    return f"{stat.st_size} {stat.st_mtime_ns}"
+
+
+def _in_order(names: Collection[str]) -> list[str]:
+    """By the times in them or, if any has none, by their letters and numbers."""
+    timed = all(map(_time_in, names))
+    return sorted(names, key=lambda name: (_time_in(name) if timed else 0, _naturally(name)))
 
 
 def _time_in(name: str) -> float | None:
-    """A Unix time, or a local date and time such as 2024-07-01_13-05-00."""
-    if date := DATE_TIME.search(name):
+    """A Unix time, or a local date and time such as 2024-07-01_13-05-00, in a file's own name."""
+    own = name.rpartition("/")[2]
+    if date := DATE_TIME.search(own):
         with suppress(ValueError):
             return datetime(*map(int, date.groups())).timestamp()  # type: ignore[arg-type]
-    return float(stamp[0]) if (stamp := UNIX_TIME.search(Path(name).name)) else None
+    return float(stamp[0]) if (stamp := UNIX_TIME.search(own)) else None
 
 
 def _taken(name: str, path: Path) -> float:

@@ -35,6 +35,8 @@ Detector = Callable[[bytes | Pixels], Look]  # raises `UserError` for a frame th
 
 
 def open_detector(bundle: Location) -> Detector:
+    if str(bundle).startswith(("rtsp", "rtmp")) and ":/" in str(bundle):
+        raise UserError("A camera's URL is in the bundle's place. Give the bundle first.")
     return (
         _served(str(bundle).rstrip("/"))
         if str(bundle).startswith(("http://", "https://"))
@@ -75,7 +77,7 @@ def _served(url: str) -> Detector:
             raise ServerAwayError(
                 f"the server at {host_of(url)} does not answer ({type(error).__name__})"
             ) from None
-        kind = ServerAwayError if response.status_code >= 500 else UserError
+        kind = ServerAwayError if response.status_code in (502, 503, 504) else UserError
         advice = ". Set RAYDET_API_TOKEN to its token" if response.status_code == 401 else ""
         raise kind(f"the server at {host_of(url)} answers {response.status_code} {response.reason}{advice}")
 

@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,9 +19,12 @@ FORMAT_VERSION = 1
 TABLES = f"""
     CREATE TABLE IF NOT EXISTS watch (replay INTEGER);
     CREATE TABLE IF NOT EXISTS cameras (name TEXT PRIMARY KEY, state TEXT);
+    CREATE TABLE IF NOT EXISTS done (camera TEXT, name TEXT, stamp TEXT, PRIMARY KEY (camera, name));
     CREATE TABLE IF NOT EXISTS events (number INTEGER PRIMARY KEY, line TEXT, written INTEGER, sent INTEGER);
     PRAGMA user_version = {FORMAT_VERSION};
 """
+
+DONE = "REPLACE INTO done VALUES (?, ?, ?)"
 
 Event = dict[str, Any]
 
@@ -64,16 +67,18 @@ class EventLog:
             log._write()
             yield log
 
-    def state_of(self, camera: str) -> str | None:
+    def states(self) -> dict[str, str]:
+        """Of every camera that has been watched."""
         with self.turn:
-            row = self.database.execute("SELECT state FROM cameras WHERE name = ?", [camera]).fetchone()
-        return row and row[0]
+            return dict(self.database.execute("SELECT name, state FROM cameras"))
 
-    def record(self, camera: str, state: str, events: Sequence[Event]) -> None:
+    def record(self, camera: str, state: str, events: Sequence[Event], done: Mapping[str, str]) -> None:
+        """`done` has the frame's stamp under its name."""
         rows = [(json.dumps(event, ensure_ascii=True) + "\n", not self.to_send) for event in events]
         with self.turn:
             with self.database:
                 self.database.execute("REPLACE INTO cameras VALUES (?, ?)", [camera, state])
+                self.database.executemany(DONE, _rows(camera, done))
                 self.database.executemany("INSERT INTO events VALUES (NULL, ?, 0, ?)", rows)
             self._write()
 
@@ -105,6 +110,31 @@ class EventLog:
             self.database.execute("DELETE FROM events WHERE sent")
 
 
+class Done:
+    """The frames of a folder or a video that have been judged or passed over: their stamps, by name."""
+
+    def __init__(self, log: EventLog, camera: str) -> None:
+        self.log, self.camera = log, camera
+        with log.turn:
+            rows = log.database.execute("SELECT name, stamp FROM done WHERE camera = ?", [camera])
+            self.stamps: dict[str, str] = {os.fsdecode(name): stamp for name, stamp in rows}
+
+    def add(self, stamps: Mapping[str, str]) -> None:
+        self.stamps.update(stamps)
+        with self.log.turn, self.log.database as database:
+            database.executemany(DONE, _rows(self.camera, stamps))
+
+    def forget(self, names: Collection[str]) -> None:
+        rows = _rows(self.camera, {name: self.stamps.pop(name) for name in names})
+        with self.log.turn, self.log.database as database:
+            database.executemany("DELETE FROM done WHERE camera = ? AND name = ? AND stamp = ?", rows)
+
+
+def _rows(camera: str, stamps: Mapping[str, str]) -> list[tuple[str, bytes, str]]:
+    """A file's name need not be valid Unicode."""
+    return [(camera, os.fsencode(name), stamp) for name, stamp in stamps.items() if stamp]
+
+
 def _prepare(database: sqlite3.Connection, state: Path, replay: bool) -> None:
     try:
         if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
@@ -116,6 +146,6 @@ def _prepare(database: sqlite3.Connection, state: Path, replay: bool) -> None:
         if database.execute("SELECT * FROM watch WHERE replay != ?", [replay]).fetchone():
             earlier = "a live watch" if replay else "a replay"
             raise UserError(f"{state.with_suffix('')}: holds the events of {earlier}. Choose a new file.")
-        for table in ("watch", "cameras", "events") if replay else ("watch",):
+        for table in ("watch", "cameras", "done", "events") if replay else ("watch",):
             database.execute(f"DELETE FROM {table}")
         database.execute("INSERT INTO watch VALUES (?)", [replay])

@@ -1,6 +1,7 @@
 """How a watch did on finished sequences whose fires began at known times."""
 
 import re
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -52,9 +53,11 @@ def score(
 ) -> Replayed:
     """`start` is a time, a frame's name, seconds from the first frame, or `never`."""
 
+    # A gap is no time on watch, unless it is the camera's usual pace.
+    longest = max(silent, 3 * statistics.median(_gaps(frames) or [0]))
+
     def watched(part: Sequence[Judged]) -> float:
-        gaps = (later.time - one.time for one, later in pairwise(part))
-        return sum(gap for gap in gaps if 0 < gap <= silent)
+        return sum(gap for gap in _gaps(part) if 0 < gap <= longest)
 
     whole = Stretch.of(frames, watched(frames))
     if (found := _start(camera, frames, start)) is None:
@@ -68,6 +71,10 @@ def score(
         delay=next((one.time - time for one in after if one.alerts), None),
         first_flag=next((one.time - time for one in after if one.flagged), None),
     )
+
+
+def _gaps(frames: Sequence[Judged]) -> list[float]:
+    return [later.time - one.time for one, later in pairwise(frames)]
 
 
 def _start(

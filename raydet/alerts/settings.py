@@ -1,5 +1,6 @@
 """The settings of a watch. docs/alerts.md explains every key."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -31,6 +32,7 @@ class WatchSettings(Section):
     clear_after: PositiveInt = 10  # frames
     interval: PositiveFloat = 1.0  # seconds between the frames of a video or a stream that are looked at
     silent: PositiveFloat | None = None  # seconds; None takes the default for the kind of camera
+    frozen: PositiveFloat = 300.0  # seconds in which nothing moves in a video or a stream
     max_lag: PositiveFloat = 60.0  # seconds
     cameras: dict[str, CameraSettings] = Field(default_factory=dict)
 
@@ -43,11 +45,24 @@ class WatchSettings(Section):
 
 def load_settings(file: Path | str | None = None, overrides: Iterable[str] = ()) -> WatchSettings:
     """Read a YAML file of settings, if there is one, then apply overrides such as `hits=5`."""
-    tree = (read_yaml(Path(file)) if file else None) or {}
+    # The usual messages quote the text, which here may hold a password.
+    try:
+        tree = (read_yaml(Path(file)) if file else None) or {}
+    except UserError as error:
+        if lines := re.findall(r"line \d+(?=, column)", str(error)):
+            raise UserError(f"{file}: correct the YAML, at or before {lines[-1]}.") from None
+        raise
     if not isinstance(tree, dict):
         raise UserError(f"{file}: not a mapping of settings. See `raydet docs alerts`.")
+    for number, override in enumerate(overrides, 1):
+        try:
+            tree = overridden(tree, ["" if ":/" in override.partition("=")[0] else override])
+        except UserError:
+            raise UserError(
+                f"Setting {number} is not KEY=VALUE with a value in YAML, such as hits=5."
+            ) from None
     try:
-        return WatchSettings.model_validate(overridden(tree, overrides))
+        return WatchSettings.model_validate(tree)
     except ValidationError as error:
         place = f"{file}: " if file else ""
         raise UserError(

@@ -10,7 +10,7 @@ from pathlib import Path
 from raydet.alerts.cameras import Frame, find_cameras, host_of
 from raydet.alerts.detectors import Detector, Look, ServerAwayError, open_detector
 from raydet.alerts.events import EventLog
-from raydet.alerts.follower import Follower
+from raydet.alerts.follower import Follower, State
 from raydet.alerts.replay import Judged, Replayed, score
 from raydet.alerts.settings import WatchSettings, load_settings
 from raydet.alerts.webhook import deliver
@@ -18,6 +18,8 @@ from raydet.errors import StorageError, UserError
 from raydet.storage import Location
 
 log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1
 
 
 def watch(
@@ -44,6 +46,11 @@ def watch(
         ThreadPoolExecutor(len(cameras) + 1) as pool,
     ):
         followers = [Follower(name, source, settings, events) for name, source in cameras.items()]
+        for name, state in events.states().items():
+            if name not in cameras and State.model_validate_json(state).tracker.alerts:
+                log.warning(
+                    "%s has an open alert, but no camera has that name now. Name it in the settings.", name
+                )
         sender = [pool.submit(deliver, events, webhook, ended)] if webhook else []
         try:
             if replay:
@@ -64,21 +71,31 @@ def watch(
 def _follow(follower: Follower, detector: Detector, stop: threading.Event) -> None:
     judged, fault = time.monotonic(), ""
     try:
-        for item in follower.source.live(follower.settings, follower.state.cursor, stop):
-            if stop.is_set():
+        for item in follower.source.live(follower.settings, follower.done, stop):
+            while not stop.is_set():
+                again = False
+                if isinstance(item, Frame):
+                    try:
+                        follower.see(item, _look(detector, item))
+                        judged, fault = time.monotonic(), ""
+                    except StorageError:
+                        raise
+                    except UserError as error:
+                        if not fault:
+                            log.warning("%s: %s", follower.name, error)
+                        # A file waits for its server. A stream has newer frames.
+                        fault, again = str(error), isinstance(error, ServerAwayError) and bool(item.stamp)
+                        if not again and item.stamp:
+                            follower.done.add({item.name: item.stamp})
+                if time.monotonic() > judged + follower.silent and not follower.state.down:
+                    follower.fall_silent(time.time(), fault or str(item))
+                if not again:
+                    break
+                stop.wait(RETRY_SECONDS)
+            else:
                 return
-            if isinstance(item, Frame):
-                try:
-                    look = _look(detector, item)
-                except UserError as error:
-                    if not fault:
-                        log.warning("%s: %s", follower.name, error)
-                    fault = str(error)
-                else:
-                    follower.see(item, look)
-                    judged, fault = time.monotonic(), ""
-            if time.monotonic() > judged + follower.silent and not follower.state.down:
-                follower.fall_silent(time.time(), fault or str(item))
+        if fault:  # a video has ended
+            follower.fall_silent(time.time(), fault)
     except StorageError:
         raise
     except UserError as error:  # a damaged video, which must not stop the other cameras
@@ -96,7 +113,9 @@ def _replay(follower: Follower, detector: Detector) -> Replayed:
             log.warning("%s: %s", follower.name, error)
             continue
         if frames and (gap := frame.time - frames[-1].time) > follower.silent:
-            follower.fall_silent(frames[-1].time + follower.silent, f"no frame came for {gap:.0f} s")
+            follower.fall_silent(
+                frames[-1].time + follower.silent, f"no frame came for {gap:.0f} s, which is over `silent`"
+            )
         frames.append(Judged(frame.name, frame.time, *follower.see(frame, look)))
     if not frames:
         raise UserError(f"{follower.name}: none of its frames can be judged. The lines above say why.")

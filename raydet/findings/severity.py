@@ -13,10 +13,12 @@ from pydantic import Field, TypeAdapter, ValidationError, model_validator
 from raydet.boxes import Detections, intersection
 from raydet.config import Section
 from raydet.errors import UserError, describe
-from raydet.findings.temperatures import NoTemperatureError, Thermogram
+from raydet.findings.temperatures import Thermogram
 from raydet.safe_yaml import read_yaml
 
 NORMAL = "normal"
+REFERENCES = {"similar": "similar part in the picture", "air": "air temperature"}
+HOT = 60  # Celsius: 40 over mild air. Parts that are all this hot may all be faulty
 SAME_PART = 0.5  # of the smaller box, from which two boxes show one part
 
 
@@ -79,62 +81,60 @@ def judge(
     thermogram: Thermogram, found: Detections, table: Severities, air: float | None = None
 ) -> list[Reading]:
     """Measure each box, and compare it with the others of its class, and with the `air` if that is given."""
-    readings = [_measure(thermogram, box) for box in found.boxes]
-    areas = found.boxes[:, 2] * found.boxes[:, 3]
-    apart = intersection(found.boxes, found.boxes) < SAME_PART * np.minimum.outer(areas, areas)
-    judged = []
-    for index, reading in enumerate(readings):
-        others = (
-            readings[other].t_max
-            for other in np.flatnonzero(apart[index] & (found.labels == found.labels[index]))
-        )
-        similar = [one for one in others if one is not None]
+    cells = [thermogram.inside(box) for box in found.boxes]
+    highest = np.array([np.nanmax(one) if np.isfinite(one).any() else np.nan for one in cells]).round(2)
+    areas, shared = found.boxes[:, 2] * found.boxes[:, 3], intersection(found.boxes, found.boxes)
+    one_spot = (shared > 0) & np.equal.outer(highest, highest)
+    same_part = one_spot | (shared >= SAME_PART * np.minimum.outer(areas, areas))
+    similar = np.equal.outer(found.labels, found.labels) & ~same_part & np.isfinite(highest)
+    readings = []
+    for values, t_max, others in zip(cells, highest.tolist(), similar, strict=True):
+        if np.isnan(t_max):
+            readings.append(Reading(note="the sensor has no value inside this box"))
+            continue
         # Of two other phases, the cooler: the warmer may have the same fault.
-        references = {"air": air, "similar": statistics.median_low(similar) if similar else None}
-        judged.append(_graded(reading, references, table, thermogram.limit))
-    return judged
-
-
-def _measure(thermogram: Thermogram, box: np.ndarray) -> Reading:
-    try:
-        t_max, t_mean = thermogram.inside(box)
-    except NoTemperatureError as cause:
-        return Reading(note=str(cause))
-    return Reading(round(t_max, 2), round(t_mean, 2), note=thermogram.note)
+        like = statistics.median_low(highest[others].tolist()) if others.any() else None
+        reading = Reading(t_max, round(float(np.nanmean(values)), 2), note=thermogram.note)
+        doubts = {
+            "it is at the top of the camera's range, so it may be hotter": t_max >= thermogram.limit - 0.01,
+            "the sensor has no value for much of this box": np.isnan(values).mean() > 0.25,
+        }
+        readings.append(
+            _graded(reading, {"air": air, "similar": like}, table, [text for text in doubts if doubts[text]])
+        )
+    return readings
 
 
 def _graded(
-    reading: Reading, references: dict[str, float | None], table: Severities, limit: float
+    reading: Reading, references: dict[str, float | None], table: Severities, doubts: list[str]
 ) -> Reading:
-    if reading.t_max is None:
-        return reading
-
-    def rank(key: str, value: float) -> int:
-        figures = enumerate((getattr(one, key) for one in table), 1)
-        return max(
-            (rank for rank, least in figures if least is not None and round(value, 1) >= least), default=0
-        )
-
+    """A part with `doubts` may be faulty, but is never normal."""
+    assert reading.t_max is not None
     excesses = {key: round(reading.t_max - base, 2) for key, base in references.items() if base is not None}
     values = {**excesses, "t_max": reading.t_max}
-    ranks = {
-        key: rank(key, value)
-        for key, value in values.items()
-        if any(getattr(one, key) is not None for one in table)
-    }
+    ranks = {key: _rank(table, key, value) for key, value in values.items() if _uses(table, key)}
     reference = max(excesses, key=lambda key: ranks.get(key, -1), default=None)
-    worst, notes = max(ranks.values(), default=None), [reading.note]
+    worst = max(ranks.values(), default=0)
     if not worst and not ranks.keys() & excesses.keys() and any(one.t_max is None for one in table):
-        worst = None
-        notes.append("there is no similar part in the picture, and no air temperature, to judge it by")
-    if reading.t_max >= limit - 0.01:
-        worst = worst or None  # its true temperature is unknown, so it is never normal
-        notes.append("it is at the top of the camera's range, so it may be hotter")
+        lacking = " or ".join(words for key, words in REFERENCES.items() if _uses(table, key))
+        doubts = [*doubts, f"there is no {lacking} to judge it by"]
+    elif not worst and ranks.keys() == {"similar"} and reading.t_max > HOT:
+        doubts = [*doubts, "it is hot, and so are the parts like it: judge it by the air temperature"]
+    rank = worst or (None if doubts else 0)
     return replace(
         reading,
         delta_t=excesses[reference] if reference else None,
         reference=reference,
-        severity=None if worst is None else table[worst - 1].name if worst else NORMAL,
-        rank=worst,
-        note="; ".join(filter(None, notes)),
+        severity=None if rank is None else table[rank - 1].name if rank else NORMAL,
+        rank=rank,
+        note="; ".join(filter(None, [reading.note, *doubts])),
     )
+
+
+def _uses(table: Severities, key: str) -> bool:
+    return any(getattr(one, key) is not None for one in table)
+
+
+def _rank(table: Severities, key: str, value: float) -> int:
+    figures = enumerate((getattr(one, key) for one in table), 1)
+    return max((rank for rank, least in figures if least is not None and round(value, 1) >= least), default=0)

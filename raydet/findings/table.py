@@ -13,12 +13,20 @@ from raydet.boxes import Detections
 from raydet.data.io.formats.csv import BoxRow, read_rows
 from raydet.data.io.table import as_text, write_table
 from raydet.data.io.tree import walk
-from raydet.data.names import IMAGE_SUFFIXES, FileIndex
+from raydet.data.names import IMAGE_SUFFIXES, FileIndex, stem
+from raydet.data.pixels.images import read_image
 from raydet.errors import UserError
 from raydet.files import protect
 from raydet.findings.photo import time_and_place
 from raydet.findings.severity import Reading, Severities, judge, read_severities
-from raydet.findings.temperatures import ZERO, NoTemperatureError, parse_units, read_thermogram
+from raydet.findings.temperatures import (
+    ZERO,
+    NoTemperatureError,
+    Thermogram,
+    parse_units,
+    read_thermogram,
+    under,
+)
 
 COLUMNS = ("t_max", "t_mean", "delta_t", "severity", "time", "latitude", "longitude", "reference", "note")
 
@@ -77,11 +85,12 @@ def write_findings(
     for row in rows:
         by_image[row.image].append(row)
 
+    exports = {stem(name): file for name, file in files.items() if file.suffix.lower() in (".tif", ".tiff")}
     index, console, found = FileIndex(files), Console(stderr=True), []
     for name, own in track(by_image.items(), "Measuring", console=console, disable=not console.is_terminal):
         matches = index.matches(name)
         if len(matches) == 1:
-            found += _in_image(files[matches[0]], own, table, conditions)
+            found += _in_image(files[matches[0]], exports.get(stem(matches[0])), own, table, conditions)
         else:
             cause = "several images have this name" if matches else "the image is not in the folder"
             found += [Finding(row, None, Reading(note=cause)) for row in own]
@@ -101,18 +110,45 @@ def write_findings(
     return found
 
 
-def _in_image(file: Path, rows: Sequence[BoxRow], table: Severities, conditions: Conditions) -> list[Finding]:
+def _in_image(
+    file: Path, export: Path | None, rows: Sequence[BoxRow], table: Severities, conditions: Conditions
+) -> list[Finding]:
     classes, content = [row.name for row in rows], b""
     found = Detections.of([row.box for row in rows], list(map(classes.index, classes)))
     try:
         content = file.read_bytes()
-        readings = judge(
-            read_thermogram(content, conditions.units, conditions.emissivity), found, table, conditions.air
-        )
+        thermogram = _thermogram(content, export if export != file else None, conditions)
+        _check_same_picture(rows[0], file, thermogram.size)
+        readings = judge(thermogram, found, table, conditions.air)
     except (NoTemperatureError, OSError, UserError) as cause:
         readings = [Reading(note=str(cause).replace("the image: ", "the file: "))] * len(rows)
     taken = time_and_place(content)
     return [Finding(row, file, reading, *taken) for row, reading in zip(rows, readings, strict=True)]
+
+
+def _thermogram(content: bytes, export: Path | None, conditions: Conditions) -> Thermogram:
+    """The file's own temperatures, or else those of the TIFF beside it."""
+    try:
+        return read_thermogram(content, conditions.units, conditions.emissivity)
+    except NoTemperatureError:
+        if not export:
+            raise
+    return under(
+        read_image(content), read_thermogram(export.read_bytes(), conditions.units, conditions.emissivity)
+    )
+
+
+def _check_same_picture(row: BoxRow, file: Path, size: tuple[int, int]) -> None:
+    """Boxes from a picture of another size would be measured in the wrong places."""
+    stated = row.cells.get("width"), row.cells.get("height")
+    if all(stated) and stated != size:
+        raise NoTemperatureError("its boxes are from a picture of another size than {} by {}".format(*size))
+    if (
+        not all(stated)
+        and row.image != stem(row.image)
+        and not row.image.lower().endswith(file.suffix.lower())
+    ):
+        raise NoTemperatureError("its boxes are from a file of another kind: put that beside this one")
 
 
 def _urgency(finding: Finding) -> tuple[float, ...]:

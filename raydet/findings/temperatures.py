@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -21,7 +21,7 @@ UNITS = {
     "decikelvin": (0.1, ZERO),
     "centikelvin": (0.01, ZERO),
 }
-HOTTEST = 3000  # Celsius, beyond any thermal camera's range
+COLDEST, HOTTEST = -100, 3000  # Celsius, beyond any thermal camera's range
 GRID = 160  # cells across, on which a picture is compared with its sensor
 LINED_UP = 0.7  # three cameras' own pictures gave 0.84 to 0.94, and under 0.7 when zoomed by 6%
 
@@ -37,8 +37,8 @@ class Thermogram:
     limit: float = math.inf  # the highest that the camera can tell
     note: str = ""
 
-    def inside(self, box: Floats) -> tuple[float, float]:
-        """The highest and the mean temperature of the cells that are centred in a box of the picture."""
+    def inside(self, box: Floats) -> NDArray[np.float64]:
+        """The temperatures of the cells that are centred in a box of the picture."""
         cell = np.divide(self.size, self.celsius.shape[::-1])
         outline, last = corners(box[None])[0] / cell, np.array(self.celsius.shape[::-1])
         (left, top), (right, bottom) = (
@@ -53,11 +53,7 @@ class Thermogram:
         )
         if not within.any():  # a box that is smaller than a cell takes the one that it lies on
             within = (abs(across) <= cell[0] / 2) & (abs(down) <= cell[1] / 2)
-        values = self.celsius[top:bottom, left:right][within]
-        if not np.isfinite(values).any():
-            raise NoTemperatureError("the sensor has no value inside this box")
-        values = values[np.isfinite(values)].astype(np.float64)
-        return float(values.max()), float(values.mean())
+        return self.celsius[top:bottom, left:right][within].astype(np.float64)
 
 
 def parse_units(text: str) -> tuple[float, float]:
@@ -90,7 +86,8 @@ def read_thermogram(content: bytes, units: str | None = None, emissivity: float 
         raise NoTemperatureError("the file's units are not stated: give `units`, such as celsius")
     factor, offset = parse_units(units)
     celsius = values[..., 0].astype(np.float64) * factor + offset
-    if (celsius < ZERO - 0.01).any() or (celsius > HOTTEST).any():
+    celsius[celsius < COLDEST] = np.nan  # how files without a tag for it say "no data"
+    if np.isnan(celsius).all() or (celsius > HOTTEST).any():
         raise NoTemperatureError(f"in {units}, the file holds impossible temperatures")
     note = "the emissivity is that of the file's export" if emissivity else ""
     return Thermogram(celsius, (values.shape[1], values.shape[0]), note=note)
@@ -108,19 +105,27 @@ def _flir(content: bytes, emissivity: float | None) -> Thermogram:
             as_shot, celsius = stored.celsius, adjusted.celsius
     except Exception:  # flyr raises whatever its parsing meets
         raise NoTemperatureError(
-            "the file's radiometric data is damaged, or of a kind that raydet cannot read"
+            "raydet cannot read this file's radiometric data: export it as a TIFF, with its maker's tool"
         ) from None
-    if not np.isfinite(as_shot).any() or np.nanmin(as_shot) < -100 or np.nanmax(as_shot) > HOTTEST:
+    if not np.isfinite(as_shot).any() or np.nanmin(as_shot) < COLDEST or np.nanmax(as_shot) > HOTTEST:
         raise NoTemperatureError("the file's radiometric data gives impossible temperatures")
     picture, (_, orientation) = read_image(content), read_values(content)
-    if agreement(picture, as_displayed(as_shot, orientation)) < LINED_UP:
+    limit = limit if limit > np.nanmin(celsius) else math.inf
+    check_lined_up(picture, as_displayed(as_shot, orientation))
+    return Thermogram(as_displayed(celsius, orientation), (picture.shape[1], picture.shape[0]), limit)
+
+
+def under(picture: Pixels, exported: Thermogram) -> Thermogram:
+    """The temperatures of a picture's own export, which may have another size."""
+    check_lined_up(picture, exported.celsius)
+    return replace(exported, size=(picture.shape[1], picture.shape[0]))
+
+
+def check_lined_up(picture: Pixels, celsius: NDArray[np.floating]) -> None:
+    if agreement(picture, celsius) < LINED_UP:
         raise NoTemperatureError(
             "the picture does not line up with its sensor, as when it is zoomed or inset"
         )
-    size = picture.shape[1], picture.shape[0]
-    return Thermogram(
-        as_displayed(celsius, orientation), size, limit if limit > np.nanmin(celsius) else math.inf
-    )
 
 
 def agreement(picture: Pixels, celsius: NDArray[np.floating]) -> float:

@@ -16,6 +16,7 @@ import yaml
 
 import raydet
 from raydet.alerts import watch
+from raydet.alerts.detectors import ServerAwayError
 from raydet.alerts.settings import load_settings
 from raydet.errors import UserError
 
@@ -109,6 +110,33 @@ def test_a_detector_that_fails_never_looks_like_no_fire(
     assert events("detail") == ["the server answers 503"]
 
 
+def test_files_wait_for_a_server_that_is_away(watching, film, scene, events, wait_until, monkeypatch):
+    look, refusals = watch._look, [ServerAwayError("away")] * 3
+
+    def after_an_outage(detector, frame):
+        if refusals:
+            raise refusals.pop()
+        return look(detector, frame)
+
+    monkeypatch.setattr(watch, "_look", after_an_outage)
+    with watching(film(scene(SPOT) for _ in range(3))):
+        wait_until(events, 30)
+    assert events("event") == ["alert"]
+
+
+def test_a_file_is_judged_once_however_it_came(watching, film, scene, events, wait_until):
+    batch = film((scene(SPOT) for _ in range(3)), "elsewhere", first=20)
+    folder = film([scene(SPOT) for _ in range(3)] + [scene() for _ in range(10)])
+    with watching(folder):
+        wait_until(lambda: len(events()) == 2, 30)
+        for file in folder.iterdir():
+            file.chmod(0o600)
+        batch.rename(folder / "batch")
+        wait_until(lambda: len(events()) > 2, 30)
+        time.sleep(1.5)
+    assert events("frame")[2:] == ["batch/1600001320.png"]
+
+
 def test_a_watch_that_falls_behind_skips_to_the_newest(watching, film, scene, wait_until, monkeypatch):
     look, looked = watch._look, []
 
@@ -122,7 +150,8 @@ def test_a_watch_that_falls_behind_skips_to_the_newest(watching, film, scene, wa
     time.sleep(0.6)
     with watching(folder, "max_lag=0.5"):
         wait_until(lambda: max(folder.iterdir()).name in looked, 30)
-    assert 2 <= len(looked) <= 4
+    assert looked[-6:] == sorted(file.name for file in folder.iterdir())[-6:]
+    assert len(looked) < 10
 
 
 @pytest.mark.long
@@ -174,7 +203,7 @@ def test_a_stream_is_followed_through_a_dropped_connection(
         with camera(None):
             wait_until(lambda: len(events()) == 4, 60)
     assert events("event") == ["alert", "camera-down", "camera-up", "clear"]
-    assert set(events("camera")) == {f"127.0.0.1:{port}"}
+    assert set(events("camera")) == {f"127.0.0.1:{port}/tower"}
     assert "refused" in events()[1]["detail"]
     stored = b"".join(file.read_bytes() for file in out.parent.rglob("*") if file.is_file())
     assert "hunter2" not in caplog.text + "".join(capfd.readouterr()) + stored.decode(errors="ignore")

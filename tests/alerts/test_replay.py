@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import raydet
-from raydet.alerts.cameras import Folder, find_cameras, host_of
+from raydet.alerts.cameras import Folder, find_cameras
 from raydet.alerts.events import EventLog, new_event
 from raydet.alerts.settings import WatchSettings, load_settings
 from raydet.errors import UserError
@@ -91,6 +91,30 @@ def test_a_video_is_looked_at_once_a_second(finds_red, scene, tmp_path, out, eve
     assert events("frame") == ["frame_000060"]
 
 
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_frozen_picture_is_noticed_through_a_codec(finds_red, scene, tmp_path, out, events, frozen):
+    still = scene().repeat(4, axis=0).repeat(4, axis=1)
+    with av.open(tmp_path / "yard.mp4", "w") as container:
+        video = container.add_stream("libx264", rate=1, width=512, height=384, options={"g": "7"})
+        for index in range(40):  # a live scene's light changes
+            container.mux(
+                video.encode(av.VideoFrame.from_ndarray(still + np.uint8(0 if frozen else index // 2)))
+            )
+        container.mux(video.encode())
+    replay(tmp_path / "yard.mp4", out, "frozen=20")
+    assert events("cause") == ["frozen"] * frozen
+
+
+def test_a_slow_camera_still_alerts(finds_red, film, scene, out):
+    result = replay(film(scene(SPOT) for _ in range(4)), out, "silent=30")["north"]
+    assert (result.whole.alerts, result.whole.days) == (1, pytest.approx(3 / 1440))
+
+
+def test_a_folder_s_date_is_no_part_of_a_frame_s_time(film, scene, tmp_path):
+    film([scene()], "20240627")
+    assert [frame.time for frame in Folder(tmp_path).recorded(WatchSettings())] == [1_600_000_000]
+
+
 def test_frames_without_times_go_by_their_numbers(tmp_path, scene):
     for number in (10, 9, 100):
         Image.fromarray(scene()).save(tmp_path / f"f{number}.jpg")
@@ -110,15 +134,22 @@ def test_frames_without_times_go_by_their_numbers(tmp_path, scene):
         "rtsp://cam.test:554/user=admin_password=hunter2_channel=1",
         "http://cam.test:554?loginuse=admin&loginpas=hunter2",
         "rtsp:/admin:hunter2@cam.test:554/main",
+        "http://cam.test/v.cgi?usr=a&pw=P@hunter2",
+        "rtsp://admin:hunter_key=9@cam.test/main",
+        "rtsp://admin:hunter2%40cam.test/main",
+        "rtsps://cam.test:7441/hunter2Xq81Lm0Pz",
     ],
 )
-def test_no_name_or_message_holds_a_password(url):
-    assert host_of(url) == "cam.test:554"
+def test_no_name_or_message_holds_a_password(url, tmp_path):
+    (tmp_path / "cameras.yaml").write_text(f'cameras:\n  a:\n    source: "{url}\n')
+    for mistake in (lambda: load_settings(tmp_path / "cameras.yaml"), lambda: load_settings(None, [url])):
+        with pytest.raises(UserError) as caught:
+            mistake()
+        assert "hun" not in str(caught.value)
     try:
         said = repr(find_cameras([url, url + "2"], WatchSettings()))
     except UserError as error:
         said = str(error)
-    assert "cam.test" in said
     assert "hun" not in said
 
 
@@ -126,9 +157,9 @@ def test_no_name_or_message_holds_a_password(url):
 def test_a_kill_while_writing_loses_and_repeats_no_event(out, events, written):
     news = [new_event("camera-down", "north", None, time) for time in range(3)]
     with EventLog.at(out, False, True) as log:
-        log.record("north", "{}", news[:1])
+        log.record("north", "{}", news[:1], {})
         size = out.stat().st_size
-        log.record("north", "{}", news[1:])
+        log.record("north", "{}", news[1:], {})
         with log.database:
             log.database.execute("UPDATE events SET written = 0 WHERE number > 1")
     out.write_bytes(out.read_bytes()[: size + written])

@@ -53,7 +53,7 @@ def test_a_rotated_box_holds_the_cells_that_shapely_finds(seed):
     celsius, box = rng.normal(30, 5, (30, 40)), rng.uniform([0, 0, 10, 10, -1.5], [160, 120, 90, 40, 1.5])
     rows, columns = np.mgrid[:30, :40] * 4 + 2
     inside = celsius[shapely.contains_xy(shapely.Polygon(corners(box[None])[0]), columns, rows)]
-    assert Thermogram(celsius, (160, 120)).inside(box) == pytest.approx((inside.max(), inside.mean()))
+    assert Thermogram(celsius, (160, 120)).inside(box) == pytest.approx(inside)
 
 
 def test_a_turned_photo_s_sensor_turns_with_it(flir, phases):
@@ -61,9 +61,9 @@ def test_a_turned_photo_s_sensor_turns_with_it(flir, phases):
     exif[Base.Orientation] = (
         6  # a quarter turn clockwise, so the hot part at the right is shown at the bottom
     )
-    assert read_thermogram(flir(phases, exif=exif)).inside(np.array([120, 260, 80, 40, 0]))[
-        1
-    ] == pytest.approx(50, abs=0.01)
+    assert read_thermogram(flir(phases, exif=exif)).inside(
+        np.array([120, 260, 80, 40, 0])
+    ).mean() == pytest.approx(50, abs=0.01)
 
 
 def test_no_temperature_is_guessed(flir, phases):
@@ -97,6 +97,7 @@ def test_no_temperature_is_guessed(flir, phases):
         ([30, 45, 46], None, [(-15, "normal"), (15, "repair as time permits"), (16, "repair at once")]),
         ([80, 80, 80], 20, [(60, "repair at once")] * 3),
         ([20, 20, 36], 20, [(0, "normal"), (0, "normal"), (16, "repair at once")]),
+        ([150, 150.5], None, [(-0.5, None), (0.5, None)]),
         ([90], None, [(None, None)]),
         ([45], 20, [(25, "monitor until repaired")]),
         ([30, np.nan], None, [(None, None)] * 2),
@@ -116,6 +117,7 @@ def test_nothing_is_called_normal_for_want_of_evidence(flir, phases):
         return [one.severity for one in readings]
 
     assert severities(flir(phases), [PARTS[2], (261, 120, 44, 80, 0)]) == [None] * 2  # one part, found twice
+    assert severities(flir(phases), [PARTS[2], (285, 120, 40, 80, 0)]) == [None] * 2
     assert severities(flir(phases), PARTS, [0, 1, 2]) == [None] * 3
     assert severities(flir(phases, top=16500), PARTS) == [None] * 3  # all beyond the camera's range
     assert severities(flir(phases), [PARTS[0], (900, 900, 9, 9, 0)]) == [None] * 2
@@ -198,3 +200,31 @@ def test_a_user_s_table_replaces_the_shipped_one(photos):
 def test_mistakes_are_named(photos, out, options, message):
     with pytest.raises(UserError, match=message):
         raydet.write_findings(photos / "boxes.csv", photos / "photos", photos / out, **options)
+
+
+def test_cells_without_data_are_no_temperatures(phases):
+    stored = (100 * phases + 27315).astype(np.uint16)
+    stored[:, :18] = 0
+    boxes = Detections.of([(4, 30, 4, 20, 0), (15, 30, 10, 20, 0), (40, 30, 10, 20, 0)])
+    readings = judge(read_thermogram(tiff(stored), "centikelvin"), boxes, read_severities())
+    assert [(one.t_max, one.severity) for one in readings] == [
+        (None, None),
+        (30, None),
+        (31.5, "investigate"),
+    ]
+
+
+def test_a_picture_takes_the_temperatures_of_its_export_at_any_size(photos, phases):
+    def highest():
+        found = raydet.write_findings(
+            photos / "boxes.csv", photos / "photos", photos / "f.csv", units="celsius"
+        )
+        return found[0].reading.t_max
+
+    picture = photos / "photos" / "day 1" / "bay.jpg"
+    Image.open(picture).copy().save(picture)  # which drops FLIR's data
+    assert highest() is None
+    picture.with_suffix(".tif").write_bytes(tiff(phases))
+    assert highest() == 50
+    picture.unlink()
+    assert highest() is None
