@@ -45,7 +45,7 @@ def open_detector(bundle: Location) -> Detector:
 
 
 def _local(location: Location) -> Detector:
-    from raydet.inference.bundle import load_bundle  # a watch of a served bundle needs no torch
+    from raydet.bundle.folder import load_bundle  # a watch of a served bundle needs no torch
 
     bundle, turn = load_bundle(location), threading.Lock()
 

@@ -16,7 +16,7 @@ from raydet.data.pixels.resize import stack
 from raydet.data.pixels.tiles import cut, join, windows
 from raydet.detectors.protocol import Detector, as_input
 from raydet.files import atomic
-from raydet.inference.manifest import MemberSpec
+from raydet.inference.spec import MemberSpec
 
 TILES_AT_ONCE = 4  # so that memory does not grow with the image
 

@@ -4,7 +4,7 @@ import logging
 import math
 import pickle
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ import torch
 from raydet import remote
 from raydet.cluster.resources import Scaling, cluster_nodes, counted, possible_nodes, say_if_waiting
 from raydet.errors import UserError
-from raydet.inference.bundle import load_bundle
+from raydet.inference.bundle import Bundle
 from raydet.inference.predict import Options, Result, results
 from raydet.storage import Location, check_visible, is_remote
 
@@ -26,8 +26,13 @@ FILES_PER_TASK = 16
 CPUS_EACH = 4  # at most: every worker holds a copy of the bundle
 
 
-def spread(bundle: Path, files: Mapping[str, Location], options: Options) -> Iterator[Result | UserError]:
-    """As `inference.predict.results`, and in the same order. Ray must be connected."""
+def spread(
+    bundle: Path, load: Callable[[str], Bundle], files: Mapping[str, Location], options: Options
+) -> Iterator[Result | UserError]:
+    """As `inference.predict.results`, and in the same order. Each worker calls `load` on a copy of `bundle`.
+
+    Ray must be connected.
+    """
     shared = list(islice((Path(file) for file in files.values() if not is_remote(file)), 1))
     nodes = possible_nodes()
     gpus = min(max(node.gpus for node in nodes), 1)
@@ -50,7 +55,7 @@ def spread(bundle: Path, files: Mapping[str, Location], options: Options) -> Ite
         items = [{"file": pickle.dumps(item)} for item in files.items()]
         answers = ray.data.from_items(items, override_num_blocks=tasks).map_batches(
             Worker,
-            fn_constructor_args=([content], shared, options, scaling.cpus),
+            fn_constructor_args=([content], load, shared, options, scaling.cpus),
             batch_size=len(files) // tasks,  # a block's least, so that none waits to be joined to another
             compute=ray.data.ActorPoolStrategy(
                 min_size=1, initial_size=max(min(present, workers), 1), max_size=workers
@@ -66,7 +71,12 @@ def spread(bundle: Path, files: Mapping[str, Location], options: Options) -> Ite
 
 class Worker:
     def __init__(
-        self, content: list[ray.ObjectRef], shared: list[Path], options: Options, threads: int
+        self,
+        content: list[ray.ObjectRef],
+        load: Callable[[str], Bundle],
+        shared: list[Path],
+        options: Options,
+        threads: int,
     ) -> None:
         torch.set_num_threads(threads)
         # An exception here would reach the user as a traceback, and only after several tries.
@@ -76,7 +86,7 @@ class Worker:
                 Path(folder, name).write_bytes(data)
             try:
                 check_visible(shared)
-                self.bundle = load_bundle(folder)
+                self.bundle = load(folder)
             except UserError as error:
                 self.mistake = UserError(str(error).replace(folder, "the bundle, on a worker"))
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pydantic import BaseModel, RootModel
 
 from raydet.boxes import Detections
+from raydet.bundle.folder import save_bundle
 from raydet.cluster.resources import Scaling
 from raydet.data.io.predictions import read_predictions, write_predictions
 from raydet.ensemble import fit_fallbacks, fit_fusion
 from raydet.files import write_text
-from raydet.inference.bundle import save_bundle
 from raydet.metrics import Scores, evaluate, own_thresholds
 from raydet.pipeline.costs import measure
 from raydet.pipeline.folder import set_aside

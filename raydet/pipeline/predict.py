@@ -8,11 +8,11 @@ from rich.console import Console
 from rich.progress import Progress
 
 from raydet.boxes import Detections
+from raydet.bundle.folder import load_bundle
+from raydet.bundle.manifest import read_manifest
 from raydet.data.io.predictions import write_predictions
 from raydet.errors import UserError
 from raydet.files import protect
-from raydet.inference.bundle import load_bundle
-from raydet.inference.manifest import read_manifest
 from raydet.inference.predict import Options, Result, results
 from raydet.inference.sources import SUFFIXES, by_name
 from raydet.storage import Location, below, fetch, is_remote, written
@@ -50,7 +50,7 @@ def predict(
             for place in filter(None, (out, draw_to, heatmaps_to)):
                 check_lasting(place)
             stack.enter_context(connected(address))
-            stream = spread(folder, files, options)
+            stream = spread(folder, load_bundle, files, options)
         else:
             stream = results(load_bundle(folder), files.items(), options)
         with written(out) as path:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from raydet.bundle.member import BundledMember
 from raydet.config import Config, DataConfig, TrainConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.faults import Faults
 from raydet.data.pixels.levels import Levels, choose_levels, holds, misfit
 from raydet.errors import UserError
-from raydet.inference.manifest import MemberSpec, Suppression
-from raydet.inference.trained import BundledMember
+from raydet.inference.spec import MemberSpec, Suppression
 from raydet.planning.inputs import Inputs, digest
 from raydet.planning.record import read_naming
 from raydet.planning.start import find_start, identity, resolve

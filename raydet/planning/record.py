@@ -10,7 +10,7 @@ import filelock
 
 from raydet.errors import UserError, needing_space
 from raydet.files import write_text
-from raydet.inference.manifest import Suppression
+from raydet.inference.spec import Suppression
 from raydet.safe_yaml import read_yaml
 from raydet.storage import Store
 

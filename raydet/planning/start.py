@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from raydet.bundle.member import BundledMember, find_trained
 from raydet.config import Config, DataConfig, ModelConfig
 from raydet.data.classes import changed
 from raydet.data.dataset import Dataset
@@ -15,8 +16,7 @@ from raydet.detectors.models import find_model
 from raydet.detectors.transfer import match_classes
 from raydet.errors import UserError
 from raydet.files import sha256
-from raydet.inference.manifest import MemberSpec
-from raydet.inference.trained import BundledMember, find_trained
+from raydet.inference.spec import MemberSpec
 from raydet.training.job import Start
 
 log = logging.getLogger(__name__)

@@ -12,10 +12,10 @@ from fastapi import HTTPException
 from ray import serve
 from ray.serve.exceptions import RequestCancelledError
 
+from raydet.bundle.manifest import Manifest, read_manifest
 from raydet.config import ScalingConfig, Section, ServeConfig
 from raydet.errors import UserError
 from raydet.files import sha256
-from raydet.inference.manifest import Manifest, read_manifest
 from raydet.serving.admission import CLIENT_LEFT, Pace, Size, bad_image, check_deadline, unavailable
 from raydet.serving.calls import Call, applications, serve_api
 from raydet.serving.fusion import DecodeDeployment, FusionDeployment, Reply

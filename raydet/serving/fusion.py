@@ -7,7 +7,7 @@ import itertools
 import logging
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -17,9 +17,11 @@ from ray import serve
 from ray.serve.handle import DeploymentHandle, DeploymentResponse
 
 from raydet.boxes import Detections
+from raydet.bundle.manifest import Manifest
 from raydet.data.pixels.images import Pixels, stored_size
 from raydet.errors import UserError
-from raydet.inference.manifest import Manifest
+from raydet.findings.severity import Reading, judge, read_severities
+from raydet.findings.temperatures import NoTemperatureError, has_flir_data, read_thermogram
 from raydet.serving.calls import Call, applications
 from raydet.serving.schemas import Answer, Box, Options, Upload
 
@@ -91,7 +93,7 @@ class FusionDeployment:
             return faults
         return await asyncio.gather(
             *(
-                self._reply(upload.name, image, call.response, options)
+                self._reply(upload, image, call.response, options)
                 for upload, image, call in zip(uploads, images, calls, strict=True)
             )
         )
@@ -139,7 +141,7 @@ class FusionDeployment:
                 log.exception("No word of the members' replicas")
 
     async def _reply(
-        self, name: str | None, image: Pixels, decoded: DeploymentResponse, options: Options
+        self, upload: Upload, image: Pixels, decoded: DeploymentResponse, options: Options
     ) -> Reply:
         asked = await asyncio.gather(*(self._ask(member, decoded) for member in self.members))
         reply, found = Reply(), {}
@@ -147,7 +149,7 @@ class FusionDeployment:
             reply.outcomes[member] = outcome
             if boxes is not None:
                 found[member] = boxes
-        reply.answer = await asyncio.to_thread(self._fuse, name, image, found, options)
+        reply.answer = await asyncio.to_thread(self._fuse, upload, image, found, options)
         return reply
 
     async def _ask(self, member: str, image: DeploymentResponse) -> tuple[Detections | None, Outcome]:
@@ -172,22 +174,25 @@ class FusionDeployment:
         return answer.result(), Outcome(seconds=self.answered[member] - started, retries=call.retries)
 
     def _fuse(
-        self, name: str | None, image: Pixels, found: dict[str, Detections], options: Options
+        self, upload: Upload, image: Pixels, found: dict[str, Detections], options: Options
     ) -> str | None:
         if not (fusion := self.manifest.fusion_for(found)):
             return None  # never an empty list, which reads as all clear
         fused = fusion.apply({member: found[member] for member in fusion.members})
+        kept = fusion.operating(fused, options.min_score)
         missing = [member for member in self.members if member not in found]
         answer = Answer(
-            detections=Box.all_of(fusion.operating(fused, options.min_score), fusion.classes),
+            detections=Box.all_of(kept, fusion.classes),
             partial=bool(missing),
             missing=missing,
             thresholds=fusion.thresholds,
             width=image.shape[1],
             height=image.shape[0],
             bundle=self.checksum,
-            image=name,
+            image=upload.name,
         )
+        if len(kept) and (options.units or has_flir_data(upload.content)):
+            answer.detections = _with_temperatures(answer.detections, kept, upload.content, options)
         if options.members:
             answer.members = {
                 member: Box.all_of(boxes[boxes.scores >= (options.min_score or 0)], fusion.classes)
@@ -196,6 +201,19 @@ class FusionDeployment:
         if options.preview:  # browsers cannot show a TIFF, nor a deep image as it was scaled
             answer.preview = f"data:image/jpeg;base64,{base64.b64encode(_jpeg(image)).decode()}"
         return answer.model_dump_json(by_alias=True, exclude_none=True)
+
+
+def _with_temperatures(boxes: list[Box], found: Detections, content: bytes, options: Options) -> list[Box]:
+    try:
+        thermogram = read_thermogram(content, options.units, options.emissivity)
+        readings = judge(thermogram, found, read_severities(), options.air)
+    except NoTemperatureError as cause:
+        readings = [Reading(note=str(cause))] * len(boxes)
+    added = (
+        {key: value for key, value in asdict(one).items() if key != "rank" and value != ""}
+        for one in readings
+    )
+    return [box.model_copy(update=more) for box, more in zip(boxes, added, strict=True)]
 
 
 def _jpeg(image: Pixels) -> bytes:

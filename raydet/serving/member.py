@@ -15,10 +15,10 @@ import ray
 from ray import serve
 
 from raydet.boxes import Detections
+from raydet.bundle.manifest import Manifest
 from raydet.cluster.resources import assigned_device
 from raydet.data.pixels.images import Pixels
 from raydet.data.pixels.tiles import cut, windows
-from raydet.inference.manifest import Manifest
 
 PROBE_SECONDS = 60  # between two health checks that run the model
 
@@ -30,8 +30,8 @@ class MemberDeployment:
         """Load the member `name` from a bundle's `folder` on the Ray node whose ID is `node`."""
         import torch  # here, so that only members load it
 
-        from raydet.inference import probe
-        from raydet.inference.bundle import load_member
+        from raydet.bundle import probe
+        from raydet.bundle.folder import load_member
 
         with tempfile.TemporaryDirectory() as scratch:
             if node != ray.get_runtime_context().get_node_id():

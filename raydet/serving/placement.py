@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import ray
 from pydantic import ValidationError
 
+from raydet.bundle.manifest import Manifest
 from raydet.cluster.resources import Node, cluster_nodes, possible_nodes
 from raydet.config import ReplicaConfig, Section, ServeConfig, overridden
 from raydet.errors import UserError, describe
-from raydet.inference.manifest import Manifest
 
 log = logging.getLogger(__name__)
 

@@ -1,17 +1,27 @@
 """What the endpoint takes and answers."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from raydet.boxes import Detections, as_written, corners
+from raydet.errors import UserError
+from raydet.findings.temperatures import ZERO, parse_units
 
 
 class Upload(NamedTuple):
     name: str | None
     content: bytes
+
+
+def _is_unit(text: str) -> str:
+    try:
+        parse_units(text)
+    except UserError as error:
+        raise ValueError(str(error).removesuffix(".")) from None
+    return text
 
 
 class Options(BaseModel):
@@ -22,6 +32,11 @@ class Options(BaseModel):
     )
     members: bool = Field(False, description="Add each member's own boxes.")
     preview: bool = Field(False, description="Add a picture of the image.")
+    units: Annotated[str, AfterValidator(_is_unit)] | None = Field(
+        None, description="Of a float or 16-bit image that holds temperatures, such as celsius."
+    )
+    emissivity: float | None = Field(None, gt=0, le=1, description="In place of a FLIR file's own.")
+    air: float | None = Field(None, gt=ZERO, lt=100, description="The air's temperature in Celsius.")
 
 
 class Box(BaseModel):
@@ -35,6 +50,12 @@ class Box(BaseModel):
         description="Clockwise on screen. An upright box has 0, with w across and h down."
     )
     corners: list[tuple[float, float]]
+    t_max: float | None = Field(default=None, description="In Celsius, if the upload holds temperatures.")
+    t_mean: float | None = None
+    delta_t: float | None = Field(default=None, description="The excess of t_max over the reference.")
+    reference: str | None = Field(default=None, description="similar, for parts of its class, or air.")
+    severity: str | None = None
+    note: str | None = Field(default=None, description="Why a temperature or the severity is missing.")
 
     @classmethod
     def all_of(cls, found: Detections, classes: Sequence[str]) -> list[Self]:

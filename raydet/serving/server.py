@@ -15,10 +15,10 @@ from pathlib import Path
 import ray.serve
 from ray.serve.handle import DeploymentHandle
 
+from raydet.bundle.manifest import read_manifest
 from raydet.cluster.private import in_ray_job
 from raydet.cluster.start import connected
 from raydet.errors import UserError
-from raydet.inference.manifest import read_manifest
 from raydet.serving import ingress
 from raydet.serving.access import api_token, check_exposure
 from raydet.serving.application import DECODING_SECONDS, QUIET, refusal

@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 
 from raydet import remote
+from raydet.bundle.member import BundledMember
 from raydet.config import Resources, TrainConfig
 from raydet.data.dataset import Dataset
-from raydet.inference.manifest import MemberSpec
-from raydet.inference.trained import BundledMember
+from raydet.inference.spec import MemberSpec
 from raydet.storage import Store, check_visible, fetch
 from raydet.training.folder import MemberFolder
 

@@ -12,15 +12,15 @@ import numpy as np
 import torch
 
 from raydet.boxes import Detections
+from raydet.bundle.member import BundledMember
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.io.predictions import write_predictions
 from raydet.data.pixels.images import Pixels, read_image
 from raydet.detectors.protocol import Detector, as_input
 from raydet.errors import MemberError
 from raydet.files import write_text
-from raydet.inference.manifest import MemberSpec, Suppression
 from raydet.inference.member import Member, load_detector, save_weights
-from raydet.inference.trained import BundledMember
+from raydet.inference.spec import MemberSpec, Suppression
 from raydet.metrics import evaluate
 from raydet.training import group
 from raydet.training.batches import Batch, Epoch, steps_per_epoch, stream

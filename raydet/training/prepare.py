@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from raydet.boxes import Detections
+from raydet.bundle.member import BundledMember
 from raydet.detectors.protocol import Detector, FetchError
 from raydet.detectors.transfer import transfer
 from raydet.errors import UserError
 from raydet.files import write_text
 from raydet.inference.member import Member, load_detector, save_weights
-from raydet.inference.trained import BundledMember
 from raydet.training.folder import History
 from raydet.training.job import Job
 

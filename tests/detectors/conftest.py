@@ -5,7 +5,7 @@ import torch
 from raydet.config import ModelConfig
 from raydet.data.pixels.resize import Resize
 from raydet.detectors.models import MODELS, find_model
-from raydet.inference.manifest import MemberSpec
+from raydet.inference.spec import MemberSpec
 
 SMALL = {
     "backbone": "resnet10t",

@@ -2,9 +2,9 @@ import pytest
 import torch
 from mmengine.structures import InstanceData
 
+from raydet.bundle.export import _exported
 from raydet.detectors.mmrotate import indexing
 from raydet.detectors.mmrotate.library import RotatedBoxes
-from raydet.inference.export import _exported
 from raydet.inference.member import Member
 
 QUICK = [("ldenet", {}), ("mcm-oriented-rcnn", {}), ("s2anet", {"upsampler": "dysample"})]

@@ -17,14 +17,14 @@ from typer.testing import CliRunner
 
 import raydet
 from raydet.boxes import Detections, from_xyxy, iou, nms
+from raydet.bundle.folder import save_bundle
+from raydet.bundle.member import find_trained
 from raydet.cli import app
 from raydet.config import load_config
 from raydet.data.io.predictions import read_predictions
 from raydet.data.pixels.images import read_image
 from raydet.detectors.mmrotate.library import DATASETS, MODELS, DetDataSample, get_box_tensor
 from raydet.errors import UserError
-from raydet.inference.bundle import save_bundle
-from raydet.inference.trained import find_trained
 from raydet.planning.plan import make_plan
 from raydet.training.loop import work
 from raydet.training.prepare import prepare

@@ -15,8 +15,8 @@ from raydet.detectors.models import MODELS, find_model
 from raydet.detectors.protocol import as_input
 from raydet.errors import UserError
 from raydet.inference.heatmap import heat
-from raydet.inference.manifest import MemberSpec
 from raydet.inference.member import Member, load_detector, save_weights
+from raydet.inference.spec import MemberSpec
 from raydet.training.learner import Learner
 from raydet.training.precision import use_half
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from raydet.boxes import Detections
+from raydet.bundle.manifest import Manifest
 from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.ensemble import cross_validated, fit_fallbacks, fit_fusion
@@ -14,7 +15,6 @@ from raydet.ensemble.fit import _in_sample
 from raydet.ensemble.folds import Fitter
 from raydet.ensemble.spec import FusionSpec
 from raydet.errors import UserError
-from raydet.inference.manifest import Manifest
 from raydet.metrics import evaluate, match, own_thresholds
 from raydet.metrics.blocks import Blocks
 from raydet.metrics.curve import Curve

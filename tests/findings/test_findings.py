@@ -20,6 +20,15 @@ from raydet.findings.temperatures import NoTemperatureError, Thermogram, read_th
 PARTS = [(60, 120, 40, 80, 0), (160, 120, 40, 80, 0), (260, 120, 40, 80, 0)]
 
 
+@pytest.fixture
+def phases():
+    """Generated temperatures: three upright parts at 30, 31.5 and 50 C before a wall at 20."""
+    celsius = np.random.default_rng(0).normal(20, 0.02, (60, 80))
+    for left, value in {10: 30, 35: 31.5, 60: 50}.items():
+        celsius[20:40, left : left + 10] = value
+    return celsius
+
+
 def tiff(values):
     tifffile.imwrite(file := io.BytesIO(), values)
     return file.getvalue()

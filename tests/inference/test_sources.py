@@ -11,9 +11,9 @@ from raydet.boxes import Detections
 from raydet.ensemble import Fusion
 from raydet.errors import UserError
 from raydet.inference.bundle import Bundle
-from raydet.inference.manifest import MemberSpec
 from raydet.inference.predict import BATCH, Options, results
 from raydet.inference.sources import by_name
+from raydet.inference.spec import MemberSpec
 from raydet.pipeline import predict as module
 
 FUSION = {

@@ -8,8 +8,8 @@ from raydet.config import AugmentConfig, TrainConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.pixels.resize import Resize
 from raydet.data.pixels.tiles import Tiling
-from raydet.inference.manifest import MemberSpec
 from raydet.inference.member import TILES_AT_ONCE, Member
+from raydet.inference.spec import MemberSpec
 from raydet.training.batches import Epoch, steps_per_epoch
 
 TILING = Tiling(size=256, overlap=0.25)

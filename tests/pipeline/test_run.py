@@ -9,11 +9,11 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import raydet
+from raydet.bundle.manifest import read_manifest
 from raydet.cli import app
 from raydet.config import load_config
 from raydet.ensemble import fit_files
 from raydet.errors import UserError
-from raydet.inference.manifest import read_manifest
 from raydet.metrics import evaluate_files
 from raydet.pipeline import folder
 from raydet.planning.plan import make_plan

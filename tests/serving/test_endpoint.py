@@ -12,10 +12,10 @@ from PIL import Image
 
 import raydet
 from raydet.boxes import as_written, corners
+from raydet.bundle.manifest import read_manifest
 from raydet.data.pixels.images import read_image
 from raydet.errors import UserError
 from raydet.files import sha256
-from raydet.inference.manifest import read_manifest
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +46,18 @@ def test_a_threshold_and_the_members_own_boxes(client, bundle, photo, assert_sam
     for name, member in bundle.members.items():
         own = member.predict(image)
         assert_same(answer["members"][name], own[own.scores >= 0.05], bundle.classes)
+
+
+def test_an_upload_s_temperatures_are_added_to_its_boxes(client, photo, flir):
+    celsius = np.random.default_rng(0).uniform(20, 40, (24, 24))
+    boxes = client.detect(flir(celsius), min_score=0, air=-30).json()["detections"]
+    assert boxes
+    for box in boxes:
+        assert abs(celsius - box["t_max"]).min() < 0.02
+        assert (box["delta_t"], box["severity"]) == (pytest.approx(box["t_max"] + 30), "repair at once")
+    assert not [box for box in client.detect(photo).json()["detections"] if {"t_max", "note"} & box.keys()]
+    assert "plain picture" in client.detect(photo, units="celsius").json()["detections"][0]["note"]
+    assert client.detect(photo, units="rankine").status_code == 422
 
 
 def test_an_exif_rotated_image_is_answered_as_displayed(client, photo):

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 import raydet
+from raydet.bundle.manifest import read_manifest
 from raydet.data.pixels.images import read_image
 from raydet.files import sha256
-from raydet.inference.manifest import read_manifest
 
 pytestmark = pytest.mark.long
 

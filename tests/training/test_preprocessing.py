@@ -3,12 +3,12 @@ import pytest
 import torch
 from PIL import Image
 
+from raydet.bundle.folder import load_bundle, save_bundle
+from raydet.bundle.manifest import read_manifest
 from raydet.config import load_config
 from raydet.data.io.predictions import read_predictions
 from raydet.data.pixels.scenes import write_scenes
 from raydet.ensemble import fit_fusion
-from raydet.inference.bundle import load_bundle, save_bundle
-from raydet.inference.manifest import read_manifest
 from raydet.planning.plan import make_plan
 from raydet.training.loop import work
 from raydet.training.prepare import prepare

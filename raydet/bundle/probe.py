@@ -3,8 +3,8 @@
 import numpy as np
 
 from raydet.boxes import Detections, iou
+from raydet.bundle.manifest import ProbeBox
 from raydet.data.pixels.images import Pixels
-from raydet.inference.manifest import ProbeBox
 from raydet.inference.member import Member
 
 KEPT = 8

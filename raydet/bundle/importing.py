@@ -4,13 +4,13 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from raydet.bundle.folder import save_bundle
 from raydet.detectors.checkpoint import read_checkpoint
 from raydet.detectors.imported import Imported
 from raydet.ensemble import Fusion
 from raydet.errors import UserError
-from raydet.inference.bundle import save_bundle
-from raydet.inference.manifest import MemberSpec
 from raydet.inference.member import save_weights
+from raydet.inference.spec import MemberSpec
 
 NAME = "imported"
 THRESHOLD = 0.25

@@ -15,14 +15,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from raydet.bundle.folder import CPU, load_member
+from raydet.bundle.manifest import Onnx, graph_file, read_manifest, weights_file
+from raydet.bundle.probe import agrees, probe_image, record
 from raydet.data.pixels.images import Pixels
 from raydet.data.seen import SEEN_FILE
 from raydet.errors import UserError
 from raydet.files import new_folder
-from raydet.inference.bundle import CPU, load_member
-from raydet.inference.manifest import Onnx, graph_file, read_manifest, weights_file
 from raydet.inference.member import Member
-from raydet.inference.probe import agrees, probe_image, record
 from raydet.inference.runtime import arguments, attach, channels_first, channels_last, checked_graphs, detach
 from raydet.storage import Location, fetch
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from raydet.bundle.manifest import read_manifest, weights_file
 from raydet.errors import UserError
-from raydet.inference.manifest import MemberSpec, read_manifest, weights_file
+from raydet.inference.spec import MemberSpec
 
 
 @dataclass(frozen=True)
