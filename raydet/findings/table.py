@@ -1,6 +1,7 @@
 """`raydet findings`: saved boxes with their temperatures, worst first."""
 
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -113,7 +114,7 @@ def write_findings(
 def _in_image(
     file: Path, export: Path | None, rows: Sequence[BoxRow], table: Severities, conditions: Conditions
 ) -> list[Finding]:
-    classes, content = [row.name for row in rows], b""
+    classes, content = [unicodedata.normalize("NFKC", row.name).casefold() for row in rows], b""
     found = Detections.of([row.box for row in rows], list(map(classes.index, classes)))
     try:
         content = file.read_bytes()

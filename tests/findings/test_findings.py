@@ -237,3 +237,13 @@ def test_a_picture_takes_the_temperatures_of_its_export_at_any_size(photos, phas
     assert highest() == 50
     picture.unlink()
     assert highest() is None
+
+
+def test_a_class_is_one_however_it_is_typed_and_a_total_is_no_box(photos):
+    rows = "image,class,cx,cy,w,h,angle_deg\nbay,Clamp,60,120,40,80,0\nbay,clamp,260,120,40,80,0\n"
+    arguments = photos / "boxes.csv", photos / "photos", photos / "f.csv"
+    (photos / "boxes.csv").write_text(rows)
+    assert raydet.write_findings(*arguments)[0].reading.severity == "repair at once"
+    (photos / "boxes.csv").write_text(rows + "Total,,320,240,80,160,0\n")
+    with pytest.raises(UserError, match="line 4: this box has no class"):
+        raydet.write_findings(*arguments)

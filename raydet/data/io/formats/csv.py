@@ -68,6 +68,8 @@ def read_rows(path: Path) -> tuple[list[str], list[BoxRow]]:
         for line, row in table.rows(faults):
             try:
                 if box := _box(table, row):
+                    if not row.get("class"):
+                        raise ValueError("this box has no class. Give it one, or remove the row.")
                     cells = {
                         key: table.number(row, key) if key in NUMERIC and row[key] else table.text(row, key)
                         for key in row
