@@ -230,7 +230,7 @@ def autoscaler(free_port, wait_until):
                 "--num-gpus=0",
                 "--object-store-memory=200000000",
             ]
-            command += [f"--dashboard-port={dashboard}", f"--autoscaling-config={private}/nodes.json"]
+            command += [f"--dashboard-port={dashboard}", "--autoscaling-config=~/nodes.json"]
             del os.environ["RAY_TRAIN_ENABLE_STATE_TRACKING"]
             with environment(shared):
                 head = psutil.Popen(command, env=os.environ | own)

@@ -1,11 +1,13 @@
 """All that raydet takes from Ray's private names and habits, each with its reason.
 
-tests/cluster/test_private.py tells whether a new Ray has changed any.
+tests/cluster/test_private.py and tests/training/test_workers.py tell whether a new Ray has changed any.
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +69,8 @@ def autoscaler_config(session: str) -> dict[str, Any] | None:
     for process in psutil.process_iter(["cmdline"]):
         options = dict(word.partition("=")[::2] for word in process.info["cmdline"] or ())
         if session in options.get("--logs-dir", "") and "--autoscaling-config" in options:
-            return yaml.safe_load(Path(process.cwd(), options["--autoscaling-config"]).read_bytes())
+            file = Path(options["--autoscaling-config"]).expanduser()  # no shell expands a ~ after the =
+            return yaml.safe_load(Path(process.cwd(), file).read_bytes())
     if name := os.environ.get("RAY_CLUSTER_NAME"):
         from ray.autoscaler._private.kuberay.node_provider import KubernetesHttpApiClient
 
@@ -85,3 +88,38 @@ def kuberay_config(cluster: dict[str, Any]) -> dict[str, Any] | None:
 
     grows = cluster["spec"].get("enableInTreeAutoscaling")
     return _derive_autoscaling_config_from_ray_cr(cluster) if grows else None
+
+
+def torch_config(device: Callable[[], Any]) -> Any:
+    """A `TorchConfig` whose workers choose a backend by their `device`, and on one node meet in a file.
+
+    Ray's own backend class has no option for either. A node may declare GPUs that PyTorch cannot use, where
+    Ray would try NCCL for ever. PyTorch's port would have no password, and would ask DNS.
+    """
+    import torch
+    from ray.train.torch import TorchConfig
+    from ray.train.torch.config import _TorchBackend
+
+    def look_around() -> tuple[str, str, str]:
+        context = ray.get_runtime_context()
+        return context.get_node_id(), context.get_temp_dir(), device().type
+
+    class Backend(_TorchBackend):
+        def on_start(self, worker_group: Any, config: TorchConfig) -> None:
+            nodes, folders, devices = zip(*worker_group.execute(look_around), strict=True)
+            backend = "gloo" if "cpu" in devices else "nccl"
+            if len(set(nodes)) > 1:
+                super().on_start(worker_group, replace(config, backend=backend))
+                return
+            file, size = f"file://{folders[0]}/meeting-{uuid.uuid4().hex}", len(worker_group)
+
+            def join(rank: int) -> None:
+                torch.distributed.init_process_group(backend, file, world_size=size, rank=rank)
+
+            ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(size)])
+
+    class Config(TorchConfig):
+        backend_cls = Backend
+        train_func_context = nullcontext  # Ray's would open a GPU for a worker that was given none
+
+    return Config()

@@ -75,13 +75,18 @@ def possible_nodes() -> list[Node]:
 
     If none of those has a CPU, this waits for the first worker, since nothing else tells what is to come.
     """
-    session = ray.get_runtime_context().get_session_name()
-    config = ray.get(ray.remote(num_cpus=0, resources={HEAD: 0.001})(autoscaler_config).remote(session))
-    launchable = launchable_nodes(config) if config else []
+    launchable = autoscaler_nodes()
     if not any(node.cpus for node in [*launchable, *cluster_nodes()]):
         log.info("Waiting for a node with CPUs to join the cluster")
         ray.get(ray.remote(num_cpus=1)(lambda: None).remote())
     return list((Counter(launchable) | Counter(cluster_nodes())).elements())
+
+
+def autoscaler_nodes() -> list[Node]:
+    """The workers that this cluster's autoscaler may launch. None are known without one."""
+    session = ray.get_runtime_context().get_session_name()
+    config = ray.get(ray.remote(num_cpus=0, resources={HEAD: 0.001})(autoscaler_config).remote(session))
+    return launchable_nodes(config) if config else []
 
 
 def launchable_nodes(config: Mapping[str, Any]) -> list[Node]:

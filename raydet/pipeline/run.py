@@ -16,6 +16,7 @@ from raydet.pipeline.conclude import Metrics, SplitScores, conclude
 from raydet.planning.inputs import Inputs
 from raydet.planning.plan import Plan, make_plan
 from raydet.storage import Location, Store
+from raydet.training.checkpoints import remove_checkpoints
 from raydet.training.job import Job
 from raydet.training.members import train_members
 from raydet.training.prepare import prepare
@@ -128,6 +129,7 @@ def _train(jobs: Sequence[Job], hardware: _Hardware) -> dict[str, MemberError]:
     for job in jobs:
         if job.folder.done:
             log.info("%s: trained already, with these settings and data", job.name)
+            remove_checkpoints(job.folder)  # if a kill came just as it ended
         else:
             prepare(job)
     if not (pending := [job for job in jobs if not job.folder.done]):

@@ -12,7 +12,9 @@ from raydet.config import Config
 from raydet.data.check import size_mismatch
 from raydet.data.dataset import SPLITS, Dataset, Sample
 from raydet.data.faults import Faults
+from raydet.data.io.archives import unpacked
 from raydet.data.io.labels import read_dataset
+from raydet.data.mirrors import Mirror
 from raydet.data.pixels.levels import Span
 from raydet.data.pixels.similar import with_twins
 from raydet.data.pixels.survey import ImageFacts, Survey
@@ -45,13 +47,13 @@ class Inputs:
         """
         config = recipe.data
         self.inherited = read_seen([*(member.weights for member in recipe.members.values()), *more_weights])
-        self.mirrors: dict[str, Path] = {}
-        self.path = self._local(data)
+        self.mirrors: list[Mirror] = []
+        self.path = self._local(data, config.encoding)
         hints = Hints(
             coco_angle=config.coco_angle,
             format=config.format,
             encoding=config.encoding,
-            images=self._local(config.images).expanduser() if config.images else None,
+            images=self._local(config.images, config.encoding) if config.images else None,
             group_pattern=config.group_pattern,
         )
         whole = read_dataset(self.path, rename=config.rename, ignore=config.ignore, hints=hints)
@@ -76,14 +78,20 @@ class Inputs:
             survey.load(out.path / SURVEY_FILE)
         return survey
 
-    def _local(self, location: Location) -> Path:
-        """A label file on S3 comes with the whole of its folder, where its images are."""
-        if not is_remote(location):
-            return Path(location)
-        url = str(location)
-        folder, _, file = url.rpartition("/") if "" in list_remote(url) else (url, "", "")
-        self.mirrors[folder] = fetch(folder)
-        return self.mirrors[folder] / file
+    def _local(self, location: Location, encoding: str | None) -> Path:
+        """A remote label file comes with the whole of its folder, where its images are."""
+        if is_remote(location):
+            source = str(location)
+            folder, _, file = source.rpartition("/") if "" in list_remote(source) else (source, "", "")
+            self.mirrors.append(Mirror(folder, fetch(folder)))
+            path = self.mirrors[-1].copy / file
+        else:
+            path = Path(location).expanduser()
+            source = str(path.absolute())
+        with unpacked(path, encoding) as content:
+            if content != path:
+                self.mirrors.append(Mirror(source, content, is_archive=True, encoding=encoding))
+        return path
 
     @cached_property
     def _images(self) -> dict[str, ImageFacts]:

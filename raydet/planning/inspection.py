@@ -3,17 +3,19 @@
 import logging
 import os
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from os.path import normpath
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ray
 
 from raydet import remote
 from raydet.cluster.messages import result_of
-from raydet.data.pixels.survey import Finding, inspect_file
+from raydet.data.mirrors import Mirror, mirror_of
+from raydet.data.pixels.survey import THREADS, Finding, inspect_file
 from raydet.errors import UserError
-from raydet.storage import Location, below, check_visible, download
+from raydet.files import sha256
+from raydet.storage import below, check_visible, download
 
 log = logging.getLogger(__name__)
 
@@ -21,47 +23,66 @@ FILES_PER_TASK = 256
 
 
 def inspect_on_cluster(
-    paths: Sequence[Path], known: Collection[str], mirrors: Mapping[str, Path]
-) -> Iterator[Finding]:
-    """As `survey.inspect_here`, on whichever nodes have CPUs or come to have them. Ray must be connected.
+    paths: Sequence[Path], known: Collection[str], mirrors: Sequence[Mirror]
+) -> list[Finding]:
+    """As `survey.inspect_here`, but whichever nodes have CPUs or come to have them do the decoding.
 
-    `mirrors` has the URL of each folder that is only this machine's copy of a remote one.
+    Ray must be connected. Known files are recognised here, so that a rerun starts no node for them.
     """
+    found: dict[Path, Finding] = {}
+    if known:
+        with ThreadPoolExecutor(THREADS) as pool:
+            checksums = dict(zip(paths, pool.map(_checksum, paths), strict=True))
+        found = {path: checksum for path, checksum in checksums.items() if checksum in known}
+    if new := [path for path in paths if path not in found]:
+        found |= zip(new, _decode_on_workers(new, mirrors), strict=True)
+    return [found[path] for path in paths]
+
+
+def _checksum(path: Path) -> str:
+    try:
+        return sha256(path)
+    except OSError:  # decoding will report it
+        return ""
+
+
+def _decode_on_workers(paths: Sequence[Path], mirrors: Sequence[Mirror]) -> list[Finding]:
     if ray.available_resources().get("CPU", 0) >= 1:
         log.info("Reading %d images on the cluster", len(paths))
     else:
         log.info("Waiting for the cluster to offer a CPU, to read %d images", len(paths))
     # A broken link is a fault of the data, and no sign that storage is not shared.
-    files = [(path, _url(path, mirrors), path.exists()) for path in paths]
-    shared, folder = ray.put(known), Path.cwd()
+    files, folder = [(path, mirror_of(path, mirrors), path.exists()) for path in paths], Path.cwd()
     tasks = [
-        _inspect_files.remote(files[start : start + FILES_PER_TASK], shared)
+        _inspect_files.remote(files[start : start + FILES_PER_TASK])
         for start in range(0, len(files), FILES_PER_TASK)
     ]
-    for task in tasks:
-        yield from result_of(task)
+    found = [finding for task in tasks for finding in result_of(task)]
     os.chdir(folder)  # a new node on this machine's disk has unpacked a job's upload anew, in place of it
-
-
-def _url(path: Path, mirrors: Mapping[str, Path]) -> Location | None:
-    for url, folder in mirrors.items():
-        if (plain := Path(normpath(path))).is_relative_to(folder):
-            return below(url, plain.relative_to(folder).as_posix())
-    return None
+    return found
 
 
 @ray.remote(num_cpus=1)
-def _inspect_files(
-    files: Sequence[tuple[Path, Location | None, bool]], known: Collection[str]
-) -> list[Finding]:
-    check_visible([path for path, url, exists in files if exists and not url])
-    return [_inspect_remote(str(url), known) if url else inspect_file(path, known) for path, url, _ in files]
+def _inspect_files(files: Sequence[tuple[Path, Mirror | None, bool]]) -> list[Finding]:
+    check_visible([path for path, mirror, exists in files if exists and not mirror])
+    archives = {
+        mirror: mirror.copy_here() for mirror in {file[1] for file in files} if mirror and mirror.is_archive
+    }
+
+    def inspect(path: Path, mirror: Mirror | None) -> Finding:
+        if not mirror:
+            return inspect_file(path, ())
+        if mirror.is_archive:
+            return inspect_file(archives[mirror] / mirror.name_of(path), ())
+        return _inspect_remote(str(below(mirror.source, mirror.name_of(path))))
+
+    return [inspect(path, mirror) for path, mirror, _ in files]
 
 
-def _inspect_remote(url: str, known: Collection[str]) -> Finding:
+def _inspect_remote(url: str) -> Finding:
     remote.trust(url)
     with tempfile.TemporaryDirectory(prefix="raydet-") as folder:
         copy = Path(folder, "image")
         download(url, copy)
-        finding = inspect_file(copy, known)
+        finding = inspect_file(copy, ())
     return UserError(str(finding).replace(str(copy), url)) if isinstance(finding, UserError) else finding

@@ -9,7 +9,7 @@ import ray
 from pydantic import ValidationError
 
 from raydet.bundle.manifest import Manifest
-from raydet.cluster.resources import Node, cluster_nodes, possible_nodes
+from raydet.cluster.resources import Node, autoscaler_nodes, cluster_nodes, possible_nodes
 from raydet.config import ReplicaConfig, Section, ServeConfig, overridden
 from raydet.errors import UserError, describe
 
@@ -96,12 +96,28 @@ def shortage(
     return f"the replicas need {'; '.join(short)}" if short else None
 
 
+def check_fit(
+    settings: ServeConfig, resources: Mapping[str, ReplicaResources], nodes: Sequence[Node]
+) -> None:
+    """Refuse replicas that the cluster cannot hold at its largest."""
+    advice = "Lower their `cpus`, `gpus` or `replicas`."
+    for name, one in resources.items():
+        if not any(one.cpus <= node.cpus and one.gpus <= node.gpus for node in nodes):
+            raise UserError(f"serve: no node of this cluster has room for a replica of {name}. {advice}")
+    total = {"CPU": sum(node.cpus for node in nodes), "GPU": sum(node.gpus for node in nodes)}
+    if lack := shortage(settings, resources, total):
+        raise UserError(f"serve.members: {lack} in the cluster at its largest. {advice}")
+
+
 def place(settings: ServeConfig, can_grow: bool) -> dict[str, ReplicaResources]:
     """Each deployment's resources on this cluster. If that `can_grow`, this may wait for its first worker.
 
     If it cannot, replicas without room are refused: Serve would wait for ever.
     """
-    resources = replica_resources(settings, possible_nodes() if can_grow else cluster_nodes())
+    nodes = possible_nodes() if can_grow else cluster_nodes()
+    resources = replica_resources(settings, nodes)
+    if can_grow and autoscaler_nodes():  # without an autoscaler, any node may yet join
+        check_fit(settings, resources, nodes)
     if lack := shortage(settings, resources, ray.available_resources()):
         if not can_grow:
             raise UserError(f"serve.members: {lack}. Lower their `cpus`, `gpus` or `replicas`.")

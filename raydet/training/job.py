@@ -10,8 +10,9 @@ from raydet import remote
 from raydet.bundle.member import BundledMember
 from raydet.config import Resources, TrainConfig
 from raydet.data.dataset import Dataset
+from raydet.data.mirrors import Mirror, mirror_of
 from raydet.inference.spec import MemberSpec
-from raydet.storage import Store, check_visible, fetch
+from raydet.storage import Store, check_visible
 from raydet.training.folder import MemberFolder
 
 Start = BundledMember | Path | bool  # or else a file of published weights, or whether to fetch those
@@ -25,7 +26,7 @@ class Job:
     train: TrainConfig
     resources: Resources
     dataset: Dataset
-    mirrors: dict[str, Path]  # the data's remote folders, and their copies, which `dataset` points into
+    mirrors: list[Mirror]  # `dataset` points into the driver's copies of these
     folder: MemberFolder
     pause: int | None = None  # stop after this epoch, and predict on val
 
@@ -33,18 +34,18 @@ class Job:
 @contextmanager
 def on_this_node(job: Job) -> Iterator[Job]:
     """The same job, with this node's own copies of whatever is remote."""
-    images = (sample.path for sample in job.dataset.samples if sample.split and sample.path)
-    local = (path for path in images if not any(map(path.is_relative_to, job.mirrors.values())))
-    check_visible([*islice(local, 1), *([] if job.folder.store.url else [job.folder.path])])
-    for url in filter(None, [*job.mirrors, job.folder.store.url]):
+    paths = (sample.path for sample in job.dataset.samples if sample.split and sample.path)
+    held_by = {path: mirror_of(path, job.mirrors) for path in paths}
+    check_visible(list(islice((path for path, mirror in held_by.items() if not mirror), 1)))
+    if url := job.folder.store.url:
         remote.trust(url)
-    moves = {copy: fetch(url) for url, copy in job.mirrors.items()}
-
-    def moved(path: Path) -> Path:
-        root = next((root for root in moves if path.is_relative_to(root)), None)
-        return moves[root] / path.relative_to(root) if root else path
-
-    samples = tuple(replace(one, path=one.path and moved(one.path)) for one in job.dataset.samples)
+    else:
+        check_visible([job.folder.path])
+    copies = {mirror: mirror.copy_here() for mirror in set(held_by.values()) if mirror}
+    moved = {path: copies[mirror] / mirror.name_of(path) for path, mirror in held_by.items() if mirror}
+    samples = tuple(
+        replace(one, path=moved[one.path]) if one.path in moved else one for one in job.dataset.samples
+    )
     with Store.at(str(job.folder.store)) as store:
         folder = replace(job.folder, store=store)
         folder.pull()

@@ -4,19 +4,19 @@ import json
 import logging
 import os
 import socket
-import uuid
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
 import ray.train
 import torch
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch import TorchTrainer, get_device
 from ray.util.queue import Queue
 
 from raydet.cluster.messages import on_a_worker
+from raydet.cluster.private import torch_config
 from raydet.cluster.resources import Scaling, assigned_device
 from raydet.errors import MemberError, UserError, needing_space
 from raydet.files import write_text
@@ -36,10 +36,10 @@ DEFAULTS = {
 def fit(job: Job, scaling: Scaling, queue: Queue) -> None:
     """Train and predict. Ray replaces workers that fail, and the new ones go on from the last checkpoint."""
     os.environ.update(DEFAULTS | os.environ)
-    with needing_space(job.folder.store):
+    with _blaming(job.name), needing_space(job.folder.store):
         trainer = TorchTrainer(
             lambda: _on_each_worker(job, scaling, queue),
-            torch_config=_Config(),
+            torch_config=torch_config(assigned_device),
             scaling_config=ScalingConfig(
                 num_workers=scaling.workers,
                 use_gpu=scaling.gpus > 0,
@@ -61,9 +61,23 @@ def fit(job: Job, scaling: Scaling, queue: Queue) -> None:
             raise _kept_failing(job.name, error) from None
 
 
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """A fault of this member's trainer need not stop the others."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise MemberError(f"{name}: its trainer failed ({_first_line(error)}). Run this again.") from error
+
+
+def _first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0].rstrip(".")
+
+
 def _kept_failing(name: str, error: ray.train.WorkerGroupError) -> MemberError:
-    last = next(iter(error.worker_failures.values()), error)
-    cause = f"{type(last).__name__}: {last}".splitlines()[0].rstrip(".")
+    cause = _first_line(next(iter(error.worker_failures.values()), error))
     failure = MemberError(
         f"{name}: its workers failed {RESTARTS + 1} times ({cause}). If memory ran out, lower "
         f"members.{name}.train.batch_size. Otherwise run this again, and it continues."
@@ -108,35 +122,3 @@ def _record_places(job: Job, device: torch.device) -> None:
             log.warning("%s: PyTorch cannot use the GPU on %s, so it trains on CPUs.", job.name, host)
         write_text(file, json.dumps(places, indent=1))
         job.folder.store.push()
-
-
-class _Config(TorchConfig):
-    @property
-    def backend_cls(self) -> type:
-        return _Backend
-
-    @property
-    def train_func_context(self) -> type:
-        return nullcontext  # Ray's would open a GPU for a worker that was given none
-
-
-class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
-    def on_start(self, worker_group: Any, config: TorchConfig) -> None:
-        nodes, folders, devices = zip(*worker_group.execute(_look_around), strict=True)
-        # A node may declare GPUs that PyTorch cannot use. Ray would try NCCL there for ever.
-        backend = "gloo" if "cpu" in devices else "nccl"
-        if len(set(nodes)) > 1:
-            super().on_start(worker_group, replace(config, backend=backend))
-            return
-        # On one node the workers meet in a file. PyTorch's port would have no password, and would ask DNS.
-        file, size = f"file://{folders[0]}/meeting-{uuid.uuid4().hex}", len(worker_group)
-
-        def join(rank: int) -> None:
-            torch.distributed.init_process_group(backend, file, world_size=size, rank=rank)
-
-        ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(size)])
-
-
-def _look_around() -> tuple[str, str, str]:
-    context = ray.get_runtime_context()
-    return context.get_node_id(), context.get_temp_dir(), assigned_device().type

@@ -19,7 +19,9 @@ from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.planning import inspection
 from raydet.planning.inputs import Inputs
+from raydet.planning.plan import make_plan
 from raydet.storage import Store
+from raydet.training.job import on_this_node
 
 pytestmark = pytest.mark.long
 
@@ -83,7 +85,7 @@ def test_it_waits_for_a_worker_which_finds_the_same(
 def test_a_worker_decodes_only_what_is_not_known(add_worker, data):
     add_worker()
     old, new = sorted(data.glob("JPEGImages/*"))[:2]
-    known, found = inspection.inspect_on_cluster([old, new], {sha256(old)}, {})
+    known, found = inspection.inspect_on_cluster([old, new], {sha256(old)}, [])
     assert (known, found.sha256) == (sha256(old), sha256(new))
 
 
@@ -98,12 +100,32 @@ def test_a_worker_takes_single_files_from_s3(add_worker, recipe, data, expected,
         _ = Inputs(load_config(recipe), url, spread=True).contents
 
 
+@pytest.mark.parametrize("on_s3", [False, True])
+def test_each_node_unpacks_an_archive_for_itself(
+    add_worker, recipe, data, expected, bucket, worker_cache, tmp_path, on_s3
+):
+    add_worker()
+    archive = shutil.make_archive(str(tmp_path / "set"), "zip", data)
+    bucket.put("sets/set.zip", Path(archive).read_bytes())
+    inputs = Inputs(load_config(recipe), f"{bucket.url}/sets/set.zip" if on_s3 else archive, spread=True)
+    assert inputs.contents == expected
+    job = make_plan(load_config(recipe), inputs, tmp_path / "run").jobs["yolo"]
+    job.folder.path.mkdir(parents=True)
+
+    def files_on_the_worker(job):
+        with on_this_node(job) as here:
+            return [sample.path for sample in here.dataset.samples]
+
+    files = ray.get(ray.remote(files_on_the_worker).remote(job))
+    assert all(file.is_relative_to(worker_cache) and file.exists() for file in files)
+
+
 def test_a_path_that_the_worker_cannot_see_is_no_fault_of_the_image(add_worker, data, tmp_path):
     add_worker()
     (tmp_path / "broken.jpg").symlink_to("nowhere")
-    (fault,) = inspection.inspect_on_cluster([tmp_path / "broken.jpg"], (), {})
+    (fault,) = inspection.inspect_on_cluster([tmp_path / "broken.jpg"], (), [])
     assert "cannot be read" in str(fault)
 
     own = Path(f"/proc/self/task/{os.getpid()}/comm")  # it exists for this process alone
     with pytest.raises(UserError, match=rf"^{own}: a worker on \S+ cannot see this"):
-        list(inspection.inspect_on_cluster([own], (), {}))
+        list(inspection.inspect_on_cluster([own], (), []))

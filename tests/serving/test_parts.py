@@ -11,7 +11,7 @@ from raydet.errors import UserError
 from raydet.serving.access import TOKEN_VARIABLE, check_exposure
 from raydet.serving.admission import Pace
 from raydet.serving.member import each_on_its_own
-from raydet.serving.placement import ReplicaResources, replica_resources, shortage
+from raydet.serving.placement import ReplicaResources, check_fit, replica_resources, shortage
 
 THREE = ServeConfig(members=dict.fromkeys("abc", ReplicaConfig()))
 
@@ -113,3 +113,12 @@ def test_only_cut_images_can_be_too_slow_and_each_stays_on_one_replica(sizes, se
 @pytest.mark.parametrize(("tile", "work"), [(64, 100), (384, 25), (4096, 9.375)])
 def test_a_thin_tile_costs_what_it_is_padded_to(tile, work):
     assert Pace(Tiling(size=tile, overlap=0), Resize(), replicas=1).work((100 * tile, 1)) == work
+
+
+@pytest.mark.parametrize(
+    ("member", "message"), [({"cpus": 9}, "no node"), ({"gpus": 1, "replicas": 5}, "at its largest")]
+)
+def test_replicas_that_can_never_fit_are_refused(member, message):
+    settings, nodes = ServeConfig(members={"a": member}), [Node(8, 1)] * 4
+    with pytest.raises(UserError, match=message):
+        check_fit(settings, replica_resources(settings, nodes), nodes)
