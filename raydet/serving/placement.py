@@ -68,8 +68,10 @@ def replica_resources(settings: ServeConfig, nodes: Sequence[Node]) -> dict[str,
         hosts = [node.cpus for node in nodes if node.gpus or not own_gpus]
         cores = min(sum(hosts) / count, max(hosts, default=0))
         cpus = _hundredths(0.45 * cores) if member.cpus is None else member.cpus
+        # Twice its share, so that the slowest member can use the cores that the others leave idle.
+        threads = member.cpus or min(math.ceil(2 * cores), max(hosts, default=0))
         resources[deployment_name(name)] = ReplicaResources(
-            cpus=max(cpus, LEAST_CPUS), gpus=own_gpus, threads=max(int(member.cpus or cores), 1)
+            cpus=max(cpus, LEAST_CPUS), gpus=own_gpus, threads=max(int(threads), 1)
         )
     return resources
 
