@@ -22,7 +22,7 @@ THREE = ServeConfig(members=dict.fromkeys("abc", ReplicaConfig()))
         ([Node(2, 0)], ReplicaResources(0.3, 0, 2)),
         ([Node(12, 1)], ReplicaResources(1.8, 0.16, 8)),
         ([Node(48, 8)], ReplicaResources(7.2, 1, 32)),
-        ([Node(0, 0), Node(64, 0), *[Node(8, 1)] * 4], ReplicaResources(3.6, 0.5, 16)),
+        ([Node(0, 0), Node(64, 0), *[Node(8, 1)] * 4], ReplicaResources(3.6, 0.5, 8)),
     ],
 )
 def test_two_bundles_fit_by_default(nodes, each):
