@@ -6,10 +6,10 @@ import sys
 import pytest
 
 import raydet
+from raydet.bundle import export as module
 from raydet.data.io.labels import read_dataset
 from raydet.errors import UserError
 from raydet.files import sha256
-from raydet.inference import export as module
 from raydet.inference.heatmap import heat
 from raydet.metrics import evaluate
 
