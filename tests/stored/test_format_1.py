@@ -16,6 +16,9 @@ import torch
 import raydet
 from raydet.config import load_config
 from raydet.ensemble import apply_files
+from raydet.pipeline.folder import opened
+from raydet.planning.plan import make_plan
+from raydet.safe_yaml import as_yaml
 
 STORED = Path(__file__).parent / "format-1"
 
@@ -98,3 +101,15 @@ def test_a_stopped_sweep_keeps_its_trials_continues_and_is_extended(tmp_path):
     assert more[3].settings == {"members.rcnn.train.lr": 0.005}
     assert more[3].state != "failed"
     assert weights.read_bytes() == (STORED / "sweep" / weights.relative_to(sweep)).read_bytes()
+
+
+def test_a_run_that_had_other_suppression_keeps_its_weights_whatever_that_becomes(tmp_path):
+    run = shutil.copytree(STORED / "run", tmp_path / "run")
+    config = load_config(run / "config.yaml", ["data.nms_iou=0.4", "data.max_boxes=100"])
+    (run / "config.yaml").write_text(as_yaml(config.model_dump(exclude_none=True)))
+    (member,) = run.glob("members/rcnn/*")
+    member.rename(member.with_name("f34792a27ec8"))  # the name that 0.1.0 gives it with these settings
+    for overrides in ([], ["data.nms_iou=0.6"], ["data.max_boxes=300"]):
+        plan = make_plan(load_config(run / "config.yaml", overrides), STORED / "scenes", run)
+        with opened(plan):
+            assert plan.jobs["rcnn"].folder.weights.exists()
