@@ -330,7 +330,9 @@ def test_fine_tuning_moves_mmrotate_s_class_rows_by_name(
     checkpoint, config, stock = save_mmrotate(recipe, names=("stranger", "other", classes[0]))
     raydet.import_model(checkpoint, tmp_path / "mine", config)
     old = stock.state_dict()
-    new = {key.removeprefix("network."): value for key, value in load_file(plan_member().initial).items()}
+    new = {
+        key.removeprefix("network."): value for key, value in load_file(plan_member().folder.initial).items()
+    }
     assert_close(new["neck.fpn_convs.0.conv.weight"], old["neck.fpn_convs.0.conv.weight"])
     if "roi_trans" in recipe:
         scores, boxes = "roi_head.bbox_head.1.fc_cls.weight", "roi_head.bbox_head.1.fc_reg.weight"

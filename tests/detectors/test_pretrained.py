@@ -32,7 +32,7 @@ def test_a_yolo_starts_from_its_publisher_s_file(make_job, save_ultralytics, mon
     monkeypatch.setattr(torch.hub, "download_url_to_file", download)
     jobs = [make_job("yolo", "weights=pretrained", out=out) for out in "ab"]
     assert fetched == ["yolov8n-obb.pt"]
-    start = load_file(jobs[1].initial)
+    start = load_file(jobs[1].folder.initial)
     jobs[1].spec.architecture.build().load_state_dict(start)
     stock = torch.load(file, weights_only=False)["model"].float()
     assert_close(start["network.model.8.cv1.conv.weight"], stock.model[8].cv1.conv.weight)
@@ -57,7 +57,8 @@ def test_a_timm_backbone_starts_from_its_classifier(source, make_job, monkeypatc
     monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda *args, **kwargs: dict(state))
     job = make_job("rcnn", f"weights={'pretrained' if source == 'hub' else tmp_path / 'file.safetensors'}")
     assert_close(
-        load_file(job.initial)["network.backbone.body.layer3.0.conv1.weight"], state["layer3.0.conv1.weight"]
+        load_file(job.folder.initial)["network.backbone.body.layer3.0.conv1.weight"],
+        state["layer3.0.conv1.weight"],
     )
 
 
@@ -68,8 +69,8 @@ def test_lsknet_starts_from_a_file_whose_content_is_in_the_fingerprint(make_job,
         torch.save({"state_dict": state, "args": pytest.ExitCode.OK}, file)
         job = make_job("rcnn", "model.backbone=lsknet_t", f"weights={file}")
         key = "block2.1.attn.spatial_gating_unit.conv_spatial.weight"
-        assert_close(load_file(job.initial)[f"network.backbone.body.{key}"], state[key])
-        folders.add(job.folder)
+        assert_close(load_file(job.folder.initial)[f"network.backbone.body.{key}"], state[key])
+        folders.add(job.folder.path)
     assert len(folders) == 2
     for backbone in ("lsknet_s", "resnet10t"):
         with pytest.raises(UserError, match=rf"lsk\.pth\.tar: does not fit.*{backbone}"):

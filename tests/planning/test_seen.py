@@ -72,7 +72,10 @@ def test_known_images_leave_the_users_later_splits_and_stay_known(plan, data, ca
         "val-0000.jpg",
     ]
     assert "2 val or test images, such as test-0000.jpg, are left out" in caplog.text
-    assert planned.seen[hashlib.sha256((images / "val-0000.jpg").read_bytes()).hexdigest()[:16]] == "train"
+    assert (
+        planned.inputs.seen[hashlib.sha256((images / "val-0000.jpg").read_bytes()).hexdigest()[:16]]
+        == "train"
+    )
 
 
 def test_without_new_scenes_there_is_no_val(plan, data):
