@@ -1,6 +1,7 @@
 """One detector, from an image to its final boxes."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -17,6 +18,7 @@ from raydet.data.pixels.tiles import cut, join, windows
 from raydet.detectors.protocol import Detector, as_input
 from raydet.files import atomic
 from raydet.inference.spec import MemberSpec
+from raydet.views import View
 
 TILES_AT_ONCE = 4  # so that memory does not grow with the image
 
@@ -25,7 +27,22 @@ class Member:
     """A detector in evaluation mode, in fp32."""
 
     def __init__(self, spec: MemberSpec, detector: Detector) -> None:
-        self.spec, self.detector = spec, detector.eval()
+        self.spec, self.detector, self.view = spec, detector.eval(), View()
+
+    def viewed(self, view: str) -> "Member":
+        """The same detector, shown each tile through the named view. Boxes stay in the image's pixels."""
+        other = copy(self)
+        other.view = View.parse(view)
+        return other
+
+    def show(self, tile: Pixels) -> tuple[Pixels, Floats]:
+        """A tile as the detector is to see it, and the matrix that moves boxes from there to the tile."""
+        shown, matrix = self.spec.resize.times(self.view.zoom).apply(tile)
+        back = np.eye(2, 3) / matrix.diagonal()[:, None]
+        if self.view.mirror:
+            back[0] = -back[0, 0], 0, tile.shape[1]
+            shown = shown[:, ::-1]
+        return shown, back
 
     @torch.no_grad()
     def candidates(self, images: Sequence[Pixels]) -> list[Detections]:
@@ -52,21 +69,19 @@ class Member:
     def _in_each(self, tiles: Sequence[Pixels], at_once: int) -> Iterator[Detections]:
         for start in range(0, len(tiles), at_once):
             batch = tiles[start : start + at_once]
-            resized, matrices = zip(*map(self.spec.resize.apply, batch), strict=True)
-            yield from map(self._finish, self.candidates(resized), matrices, batch)
+            shown, matrices = zip(*map(self.show, batch), strict=True)
+            yield from map(self._finish, self.candidates(shown), matrices, batch)
 
     def join_tiles(self, found: Sequence[Detections], grid: Ints) -> Detections:
         """An image's boxes, from those of each tile of its `grid`."""
         return found[0] if len(grid) == 1 else self._suppressed(join(found, grid, self.spec.oriented))
 
-    def _finish(self, found: Detections, matrix: Floats, tile: Pixels) -> Detections:
+    def _finish(self, found: Detections, back: Floats, tile: Pixels) -> Detections:
         spec = self.spec
         if spec.labels:
             found = relabel(found, np.array([-1 if label is None else label for label in spec.labels]))
         sound = np.isfinite(found.boxes).all(axis=1) & (found.boxes[:, 3] > 0)
-        found = found[sound & (found.scores >= spec.min_score)].transform(
-            np.eye(2, 3) / matrix.diagonal()[:, None]
-        )
+        found = found[sound & (found.scores >= spec.min_score)].transform(back)
         return self._suppressed(_on_image(found, tile.shape[1::-1], spec.oriented))
 
     def _suppressed(self, found: Detections) -> Detections:

@@ -19,6 +19,10 @@ class Resize(Section):
     zoom: PositiveFloat = 1.0
     max_side: PositiveInt = 1024
 
+    def times(self, factor: float) -> "Resize":
+        """The resize whose images are `factor` times as large."""
+        return Resize(zoom=self.zoom * factor, max_side=max(round(self.max_side * factor), 1))
+
     def apply(self, image: Pixels) -> tuple[Pixels, Floats]:
         """The image scaled by `zoom`, or less to fit `max_side`, and the matrix that moves boxes to it."""
         height, width = image.shape[:2]

@@ -121,3 +121,31 @@ def test_a_crowd_is_neither_object_nor_background(tiling, tmp_path):
         assert (iou(targets.boxes, white.boxes).max(axis=1, initial=0) > 0.75).all()
         shown += len(targets)
     assert shown >= 2
+
+
+BOXES = np.array([[250, 60, 80, 30, 0.4], [450, 330, 520, 70, -0.5], [850, 560, 50, 36, 0]])
+
+
+@pytest.mark.parametrize("tiling", [None, TILING])
+@pytest.mark.parametrize("view", ["mirror", "mirror-130", "zoom-75", "zoom-200"])
+def test_a_view_finds_painted_boxes_where_they_were_painted(view, tiling):
+    found = member(tiling).viewed(view).predict(painted(BOXES, 901, 600))
+    assert len(found) == 3
+    assert iou(BOXES, found.boxes).max(axis=1).min() > 0.88
+
+
+def test_a_mirrored_view_shows_the_detector_a_flipped_image_with_the_padding_on_the_right():
+    plain, image = member(None), painted(BOXES, 901, 600)
+    x, y, w, h, angle = plain.predict(image[:, ::-1]).boxes[:2].T
+    found = plain.viewed("mirror").predict(image)
+    np.testing.assert_allclose(found.boxes[:2, :4], np.c_[901 - x, y, w, h])
+    np.testing.assert_allclose(np.sin(2 * found.boxes[:2, 4]), np.sin(-2 * angle), atol=1e-9)
+    np.testing.assert_array_equal(plain.viewed("mirror").show(image)[0], image[:, ::-1])
+
+
+def test_a_zoom_scales_the_longest_side_too_and_leaves_the_member_as_it_was():
+    plain = member(None, max_side=320)
+    for one in plain.viewed("zoom-150"), plain.viewed("mirror-50"), plain:
+        assert one.detector is plain.detector
+        one.predict(painted(BOXES, 960, 960))
+    assert [shape[-1] for shape in plain.detector.shapes] == [480, 160, 320]
