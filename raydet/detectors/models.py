@@ -6,6 +6,7 @@ from raydet.config import ModelConfig
 from raydet.detectors.architecture import Model
 from raydet.detectors.mmrotate.comparisons import GlidingVertex, ReDet, RoITransformer, RotatedFasterRCNN
 from raydet.detectors.mmrotate.oriented_rcnn import MCMOrientedRCNN, OrientedRCNN
+from raydet.detectors.mmrotate.rtmdet import RTMDetR
 from raydet.detectors.mmrotate.s2anet import S2ANet
 from raydet.detectors.ultralytics.ldenet import LDENet
 from raydet.detectors.ultralytics.yolo import RTDETR, YOLO11, YOLO26, YOLOv5, YOLOv8, YOLOv9, YOLOv10
@@ -16,6 +17,7 @@ MODELS: dict[str, type[Model]] = {
     "ldenet": LDENet,
     "oriented-rcnn": OrientedRCNN,
     "s2anet": S2ANet,
+    "rtmdet-r": RTMDetR,
     "roi-transformer": RoITransformer,
     "gliding-vertex": GlidingVertex,
     "rotated-faster-rcnn": RotatedFasterRCNN,

@@ -18,7 +18,7 @@ from torch.nn.modules.utils import _pair
 
 from raydet.ops.deform_conv import deform_conv2d
 from raydet.ops.focal_loss import sigmoid_focal_loss
-from raydet.ops.iou import as_clockwise, box_iou_rotated
+from raydet.ops.iou import as_clockwise, box_iou_rotated, differentiable_iou
 from raydet.ops.nms import nms, nms_rotated
 from raydet.ops.orientations import align_orientations
 from raydet.ops.reassemble import reassemble
@@ -75,6 +75,7 @@ def _replace_operators() -> None:
         ("box_iou_rotated", "box_iou_rotated", box_iou_rotated),
         ("carafe", "carafe", _carafe),
         ("deform_conv", "deform_conv2d", _deform_conv2d),
+        ("diff_iou_rotated", "diff_iou_rotated_2d", _diff_iou_rotated_2d),
         ("focal_loss", "sigmoid_focal_loss", _sigmoid_focal_loss),
         ("nms", "batched_nms", _batched_nms(package.batched_nms)),
         ("nms", "nms", _nms),
@@ -170,6 +171,10 @@ def _deform_conv2d(
     *_: object,
 ) -> Tensor:
     return deform_conv2d(features, offsets, weight, _pair(stride), _pair(padding), _pair(dilation))
+
+
+def _diff_iou_rotated_2d(first: Tensor, second: Tensor) -> Tensor:
+    return differentiable_iou(first.flatten(0, 1), second.flatten(0, 1)).view(first.shape[:2])
 
 
 def _sigmoid_focal_loss(

@@ -11,6 +11,8 @@ QUICK = [("ldenet", {}), ("mcm-oriented-rcnn", {}), ("s2anet", {"upsampler": "dy
 SLOW = [
     ("ldenet", {"dysample_style": "pl"}),
     ("s2anet", {"backbone": "lsknet_t"}),
+    ("rtmdet-r", {}),
+    ("rtmdet-r", {"oriented": False, "first_stride": 4}),
     *[(name, {}) for name in ("yolov5", "yolov9", "yolov10", "yolo11", "yolo26")],
     *[(name, {}) for name in ("roi-transformer", "gliding-vertex", "rotated-faster-rcnn")],
 ]

@@ -25,6 +25,7 @@ UPRIGHT_ONLY = {"yolov5", "yolov9", "yolov10", "rt-detr"}
 VARIANTS = [
     *((name, {}) for name in MODELS),
     *((name, {"oriented": False}) for name in ("ldenet", "yolov8", "yolo11", "yolo26", "gliding-vertex")),
+    ("rtmdet-r", {"oriented": False, "first_stride": 4, "head_depth": 1, "upsampler": "dysample"}),
     ("ldenet", {"dlcm": False, "slide_loss": False, "dysample_style": "pl"}),
     ("ldenet", {"dysample": False, "shape_iou": False}),
     ("mcm-oriented-rcnn", {"mcm": False, "merge_coarse": False, "freeze": True}),

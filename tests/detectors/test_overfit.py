@@ -22,6 +22,8 @@ WIDER = {"width": 32, "head_width": 128}
         ("mcm-oriented-rcnn", WIDER, 150, 0.002),
         ("oriented-rcnn", WIDER, 150, 0.002),
         ("s2anet", {"backbone": "lsknet_t", "width": 32, "anchor_size": 2, "head_norm": True}, 120, 0.002),
+        ("rtmdet-r", {"width": 32}, 120, 0.002),
+        ("rtmdet-r", {"width": 32, "oriented": False}, 120, 0.002),
         ("roi-transformer", WIDER, 150, 0.002),
         ("gliding-vertex", WIDER, 200, 0.002),
         ("rotated-faster-rcnn", WIDER, 200, 0.002),

@@ -1,6 +1,7 @@
 """Runs an MMRotate network as a `Detector`. Its angles are raydet's already: radians, clockwise."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,11 +26,12 @@ from raydet.detectors.mmrotate.library import (
 )
 from raydet.detectors.mmrotate.metric_head import MetricRoIHead
 from raydet.detectors.mmrotate.pyramid import Pyramid
+from raydet.detectors.mmrotate.rtmdet_head import RTMDetRHead
 from raydet.detectors.protocol import BACKGROUND, Detector
 from raydet.nn.lsknet import LSKNet
 
 MODELS.register_module("TimmBackbone", module=Backbone, force=True)
-for _part in (LSKNet, MetricRoIHead, Pyramid):
+for _part in (LSKNet, MetricRoIHead, Pyramid, RTMDetRHead):
     MODELS.register_module(module=_part, force=True)
 
 
@@ -53,6 +55,7 @@ class Adapter(Detector):
         self.classes = next(node["num_classes"] for node in nodes(network) if "num_classes" in node)
         types = {node.get("type") for node in nodes(network)}
         self.takes_corners = "GVBBoxHead" in types
+        self.oriented = all(node.get("oriented", True) for node in nodes(network))
         MMLogger.get_current_instance().setLevel("ERROR")
         with DefaultScope.overwrite_default_scope("mmrotate"):
             if types & {"ReResNet", "ReFPN"}:
@@ -91,7 +94,7 @@ class Adapter(Detector):
             path, index = name.split("."), torch.arange(len(parameter))
             if path[-2] in ("fc_cls", "metric"):
                 rows[name] = index.masked_fill(index == self.classes, BACKGROUND)
-            elif path[-2] == "retina_cls":
+            elif path[-2] == "retina_cls" or "rtm_cls" in path:
                 rows[name] = index % self.classes
             elif path[-2] in ("fc_reg", "fc_fix", "fc_ratio"):
                 head: Any = self.get_submodule(".".join(path[:-2]))
@@ -102,6 +105,8 @@ class Adapter(Detector):
     def forward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
         samples = _samples(images)
         for sample, target in zip(samples, targets, strict=True):
+            if not self.oriented:
+                target = target.upright()
             boxes = (
                 QuadriBoxes(images.new_tensor(corners(target.boxes)).flatten(1))
                 if self.takes_corners
@@ -123,11 +128,10 @@ class Adapter(Detector):
 
     def evidence(self, images: Tensor) -> tuple[Sequence[Tensor], Tensor]:
         head, maps, logits = self._heads()[-1], list[Tensor](), list[Tensor]()
-        classifier = head.fc_cls if isinstance(head, BOX_HEADS) else head.retina_cls
-        with (
-            self.network.neck.register_forward_hook(lambda *call: maps.extend(call[2])),
-            classifier.register_forward_hook(lambda *call: logits.append(call[2])),
-        ):
+        with ExitStack() as hooks:
+            hooks.enter_context(self.network.neck.register_forward_hook(lambda *call: maps.extend(call[2])))
+            for layer in _class_layers(head):
+                hooks.enter_context(layer.register_forward_hook(lambda *call: logits.append(call[2])))
             self._predict(images)
         if isinstance(head, BOX_HEADS) and logits:
             return maps, logits[0].softmax(dim=1)[:, :-1]
@@ -142,6 +146,12 @@ class Adapter(Detector):
             return images
         mean, std = (images.new_tensor(self.pixels[key]).view(-1, 1, 1) for key in ("mean", "std"))
         return ((images if self.pixels["rgb"] else images.flip(1)) * 255 - mean) / std
+
+
+def _class_layers(head: Any) -> list[nn.Module]:
+    if isinstance(head, RTMDetRHead):
+        return list(head.rtm_cls)
+    return [head.fc_cls if isinstance(head, BOX_HEADS) else head.retina_cls]
 
 
 def _samples(images: Tensor) -> list[DetDataSample]:

@@ -6,17 +6,18 @@ from raydet.errors import UserError
 # mmengine imports and calls any dotted name that it finds under `type`.
 TYPES = frozenset(
     """
-    LSKNet MetricRoIHead Pyramid TimmBackbone
+    LSKNet MetricRoIHead Pyramid RTMDetRHead TimmBackbone
     BN GN LN GELU ReLU carafe nms nms_rotated RiRoIAlignRotated RoIAlign RoIAlignRotated
     AlignConv DeltaXYWHHBBoxCoder DeltaXYWHQBBoxCoder DeltaXYWHTHBBoxCoder DeltaXYWHTRBBoxCoder
     FakeRBboxOverlaps2D FakeRotatedAnchorGenerator GVBBoxHead GVFixCoder GVRatioCoder GVRatioRoIHead
     MidpointOffsetCoder OrientedRPNHead PseudoRotatedAnchorGenerator QBbox2HBboxOverlaps2D
     RBbox2HBboxOverlaps2D RBboxOverlaps2D ReFPN ReResNet RefineSingleStageDetector RotatedSingleRoIExtractor
-    S2AHead S2ARefineHead
+    DistanceAnglePointCoder RotatedIoULoss S2AHead S2ARefineHead
     mmdet.AnchorGenerator mmdet.CascadeRCNN mmdet.CascadeRoIHead mmdet.CrossEntropyLoss mmdet.FPN
     mmdet.FPN_CARAFE mmdet.FasterRCNN mmdet.FocalLoss mmdet.L1Loss mmdet.Linear mmdet.MaxIoUAssigner
     mmdet.PseudoSampler mmdet.RPNHead mmdet.RandomSampler mmdet.ResNeXt mmdet.ResNet mmdet.RetinaHead
     mmdet.RetinaNet mmdet.Shared2FCBBoxHead mmdet.SingleRoIExtractor mmdet.SmoothL1Loss mmdet.StandardRoIHead
+    mmdet.DynamicSoftLabelAssigner mmdet.MlvlPointGenerator mmdet.QualityFocalLoss mmdet.SingleStageDetector
     mmdet.SwinTransformer
     """.split()  # noqa: SIM905
 )

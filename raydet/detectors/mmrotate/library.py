@@ -12,6 +12,7 @@ from mmdet.models.roi_heads import BBoxHead, StandardRoIHead  # noqa: E402
 from mmdet.structures import DetDataSample  # noqa: E402
 from mmdet.structures.bbox import get_box_tensor  # noqa: E402
 from mmengine.structures import InstanceData  # noqa: E402
+from mmrotate.models import RotatedRTMDetSepBNHead  # noqa: E402
 from mmrotate.models.roi_heads.bbox_heads import GVBBoxHead  # noqa: E402
 from mmrotate.registry import DATASETS, MODELS  # noqa: E402
 from mmrotate.structures import QuadriBoxes, RotatedBoxes  # noqa: E402
@@ -31,8 +32,10 @@ __all__ = [
     "BaseDenseHead",
     "ConvModule",
     "DetDataSample",
+    "InstanceData",
     "QuadriBoxes",
     "RotatedBoxes",
+    "RotatedRTMDetSepBNHead",
     "StandardRoIHead",
     "get_box_tensor",
 ]

@@ -1,10 +1,12 @@
 """A feature pyramid with a choice of upsampler. Its weights have the names of mmdet's FPN and FPN_CARAFE."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raydet.detectors.architecture import Node
 from raydet.detectors.mmrotate.library import ConvModule
 from raydet.nn.carafe import Carafe
 from raydet.nn.dysample import DySample
@@ -31,18 +33,20 @@ class Pyramid(nn.Module):
         upsampler: str,
         merge_coarse: bool,
         add_extra_convs: str | None = None,
+        norm_cfg: Node | None = None,
     ) -> None:
         super().__init__()
+        conv = partial(_conv, norm=norm_cfg)
         self.levels, self.merged = num_outs, num_outs if merge_coarse else len(in_channels)
-        self.lateral_convs = nn.ModuleList(_conv(inputs, out_channels, 1) for inputs in in_channels)
-        self.fpn_convs = nn.ModuleList(_conv(out_channels, out_channels, 3) for _ in range(self.merged))
+        self.lateral_convs = nn.ModuleList(conv(inputs, out_channels, 1) for inputs in in_channels)
+        self.fpn_convs = nn.ModuleList(conv(out_channels, out_channels, 3) for _ in range(self.merged))
         self.upsample_modules = nn.ModuleList(
             UPSAMPLERS[upsampler](out_channels) for _ in range(self.merged - 1)
         )
         if merge_coarse or add_extra_convs:
             sources = [in_channels[-1], *[out_channels] * num_outs][: num_outs - len(in_channels)]
             owner = self.lateral_convs if merge_coarse else self.fpn_convs
-            owner.extend(_conv(inputs, out_channels, 3, stride=2) for inputs in sources)
+            owner.extend(conv(inputs, out_channels, 3, stride=2) for inputs in sources)
 
     def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, ...]:
         maps = [conv(level) for conv, level in zip(self.lateral_convs, features, strict=False)]
@@ -61,8 +65,8 @@ def _chain(convs: nn.Module, source: Tensor) -> list[Tensor]:
     return [source := conv(source) for conv in convs.children()]
 
 
-def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
-    layer = ConvModule(inputs, outputs, kernel, stride, kernel // 2, act_cfg=None)
+def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1, norm: Node | None = None) -> nn.Module:
+    layer = ConvModule(inputs, outputs, kernel, stride, kernel // 2, norm_cfg=norm, act_cfg=None)
     nn.init.xavier_uniform_(layer.conv.weight)
     layer.is_init = True  # or mmengine would draw the weights again, by another rule
     return layer
