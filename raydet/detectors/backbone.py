@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import huggingface_hub as hub
 import timm
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from raydet.detectors.checkpoint import State, load_all, read_checkpoint, tensors_in
+from raydet.detectors.download import download, within
 from raydet.detectors.protocol import FetchError
 from raydet.errors import UserError
 from raydet.nn import lsknet
@@ -25,6 +27,43 @@ def check_name(name: str) -> str:
             f"no backbone is called {name!r}; choose lsknet_t, lsknet_s or one of `timm.list_models()`"
         )
     return name
+
+
+def fetch_published(name: str, patience: float) -> bool:
+    """Put the backbone's published weights in the local cache, or raise FetchError. False if it has none.
+
+    The server has `patience` seconds to start answering.
+    """
+    if not _has_weights(name):
+        return False
+    source = timm.get_pretrained_cfg(name)
+    if not source.hf_hub_id:
+        download(source.url, Path(torch.hub.get_dir(), "checkpoints", Path(source.url).name), patience)
+    elif _cached_file(name) is None:
+        file = _hub_files(source)[0]
+        try:
+            # Asked once, since the download itself would retry for half a minute.
+            within(patience, lambda: hub.get_hf_file_metadata(hub.hf_hub_url(source.hf_hub_id, file)))
+            hub.hf_hub_download(source.hf_hub_id, file)
+        except Exception as error:  # those of the hub's HTTP client are no OSErrors
+            raise FetchError(f"cannot fetch pretrained weights for {name} ({error})") from error
+    return True
+
+
+def _has_weights(name: str) -> bool:
+    return name not in lsknet.VARIANTS and bool(timm.get_pretrained_cfg(name).has_weights)
+
+
+def _hub_files(source: Any) -> list[str]:
+    return [source.hf_hub_filename] if source.hf_hub_filename else ["model.safetensors", "pytorch_model.bin"]
+
+
+def _cached_file(name: str) -> str | None:
+    source = timm.get_pretrained_cfg(name)
+    for file in _hub_files(source) if source.hf_hub_id else ():
+        if isinstance(path := hub.try_to_load_from_cache(source.hf_hub_id, file), str):
+            return path
+    return None
 
 
 class _LSKNetFeatures(lsknet.LSKNet):
@@ -106,11 +145,14 @@ class Backbone(nn.Module):
         return self
 
     def load_published(self) -> bool:
-        """Download the weights that timm offers, if it offers any."""
-        if self.name in lsknet.VARIANTS or not timm.get_pretrained_cfg(self.name).has_weights:
+        """Take the weights that timm offers, if it offers any. They are downloaded once."""
+        if not _has_weights(self.name):
             return False
+        # Left alone, timm asks the hub for a newer file, and waits for it where there is no network.
+        file = _cached_file(self.name)
+        overlay = {"file": file, "custom_load": False} if file else None
         try:
-            self.body.load_state_dict(self._weights())
+            self.body.load_state_dict(self._weights(pretrained_cfg_overlay=overlay))
         except (OSError, RuntimeError) as error:
             raise FetchError(f"cannot fetch pretrained weights for {self.name} ({error})") from error
         return True

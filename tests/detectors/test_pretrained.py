@@ -1,12 +1,13 @@
 """Published weights, with local files standing in for the publishers'."""
 
+import re
 import shutil
-from pathlib import Path
 from urllib.error import URLError
 
 import pytest
 import timm
 import torch
+from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
@@ -15,38 +16,59 @@ from raydet.errors import UserError
 from raydet.nn.lsknet import VARIANTS, LSKNet
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def release(tmp_path, monkeypatch):
+    """Empty caches. Returns the folder that stands in for Ultralytics' release."""
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(published, "FOLDER", tmp_path / "cache")
+    monkeypatch.setattr(published, "RELEASE", (release := tmp_path / "release").as_uri())
+    release.mkdir()
+    return release
 
 
-@pytest.mark.usefixtures("cache")
-def test_a_yolo_starts_from_its_publisher_s_file(make_job, save_ultralytics, monkeypatch):
+def test_a_yolo_starts_from_its_publisher_s_file(make_job, save_ultralytics, release):
     # With 80 classes, the class branch is wider than that of the member.
-    file, fetched = save_ultralytics("yolov8n-obb.yaml", [str(number) for number in range(80)]), []
-
-    def download(url, to):
-        fetched.append(Path(url).name)
-        shutil.copy(file, to)
-
-    monkeypatch.setattr(torch.hub, "download_url_to_file", download)
-    jobs = [make_job("yolo", "weights=pretrained", out=out) for out in "ab"]
-    assert fetched == ["yolov8n-obb.pt"]
-    start = load_file(jobs[1].folder.initial)
-    jobs[1].spec.architecture.build().load_state_dict(start)
+    file = save_ultralytics("yolov8n-obb.yaml", [str(number) for number in range(80)])
+    shutil.copy(file, release / "yolov8n-obb.pt")
+    make_job("yolo", "weights=pretrained", out="first")
+    shutil.rmtree(release)
+    job = make_job("yolo", "weights=pretrained", out="cached")
+    start = load_file(job.folder.initial)
+    job.spec.architecture.build().load_state_dict(start)
     stock = torch.load(file, weights_only=False)["model"].float()
     assert_close(start["network.model.8.cv1.conv.weight"], stock.model[8].cv1.conv.weight)
 
 
-@pytest.mark.usefixtures("cache")
+@pytest.mark.parametrize("source", ["pretrained", "file"])
+def test_ldenet_starts_from_the_layers_that_it_shares_with_yolov8(
+    source, make_job, save_ultralytics, release, caplog
+):
+    file = shutil.copy(save_ultralytics("yolov8n-obb.yaml"), release / "yolov8n-obb.pt")
+    model = "model={name: ldenet, size: n}"
+    fresh = load_file(make_job("yolo", model, out="fresh").folder.initial)
+    caplog.set_level("INFO", "raydet")
+    start = load_file(
+        make_job("yolo", model, f"weights={file if source == 'file' else source}").folder.initial
+    )
+    stock = torch.load(file, weights_only=False)["model"].float().state_dict()
+    for key in ("model.0.conv.weight", "model.8.cv2.bn.running_var", "model.22.cv2.1.0.conv.weight"):
+        assert_close(start[f"network.{key}"], stock[key])
+    own = [key for key in start if re.search(r"\.m\.\d|\.offset\.", key)]  # DLCM's and DySample's
+    assert own
+    assert all(torch.equal(start[key], fresh[key]) for key in own)
+    share = 1 - sum(start[key].numel() for key in own) / sum(map(torch.numel, start.values()))
+    assert f"{share:.0%} of the weights start from" in caplog.text
+
+
 @pytest.mark.parametrize("name", ["yolo", "rcnn"])
 def test_a_failed_download_names_the_way_out(name, make_job, monkeypatch):
     def refuse(*args, **kwargs):
         raise URLError("no route")
 
-    monkeypatch.setattr(torch.hub, "download_url_to_file", refuse)
     monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", refuse)
-    with pytest.raises(UserError, match=rf"cannot fetch.*no route.*members\.{name}\.weights=scratch"):
+    with pytest.raises(
+        UserError, match=rf"cannot fetch.*(no route|No such file).*members\.{name}\.weights=scratch"
+    ):
         make_job(name, "weights=pretrained")
 
 
@@ -80,7 +102,7 @@ def test_lsknet_starts_from_a_file_whose_content_is_in_the_fingerprint(make_job,
 @pytest.mark.parametrize(
     ("name", "change"), [("rcnn", "model.backbone=lsknet_t"), ("yolo", "model={name: ldenet, size: n}")]
 )
-def test_a_model_without_published_weights_says_so(name, change, make_job, caplog):
+def test_a_model_without_weights_to_fetch_says_so(name, change, make_job, caplog):
     make_job(name, change, "weights=pretrained")
     assert "starts from scratch" in caplog.text
 

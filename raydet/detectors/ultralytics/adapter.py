@@ -1,5 +1,6 @@
 """Runs an Ultralytics network as a `Detector`, with the library's losses but none of its loaders."""
 
+import logging
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -15,13 +16,15 @@ from torch import Tensor, nn
 from raydet.boxes import Detections, Floats, to_xyxy
 from raydet.detectors.architecture import Node
 from raydet.detectors.checkpoint import read_checkpoint
-from raydet.detectors.protocol import CANDIDATES, Detector
+from raydet.detectors.protocol import CANDIDATES, Detector, FetchError
 from raydet.detectors.transfer import transfer
 from raydet.detectors.ultralytics import allowed
 from raydet.detectors.ultralytics.changes import BoxLoss, change_layers
 from raydet.detectors.ultralytics.library import DEFAULT_CFG, tasks
-from raydet.detectors.ultralytics.published import fetch, network_in, state_of
+from raydet.detectors.ultralytics.published import fetch, network_in, published_name, state_of
 from raydet.nn.slide_loss import EMASlideLoss
+
+log = logging.getLogger(__name__)
 
 CLASS_LAYERS = re.compile(r"cv3\.\d\.2\.|score_head|class_embed")
 
@@ -43,13 +46,21 @@ class Adapter(Detector):
         """(B, N, 5) boxes and their (B, N, classes) scores."""
 
     def initialise(self, pretrained: bool | Path) -> bool:
-        if pretrained is True and "published_as" in self.declared:
-            pretrained = fetch(self.declared["published_as"])
-        if isinstance(pretrained, Path):
-            transfer(
-                self, state_of(network_in(read_checkpoint(pretrained), pretrained), "network."), pretrained
-            )
-        return isinstance(pretrained, Path)
+        file = self._published() if pretrained is True else pretrained
+        if not isinstance(file, Path):
+            return False
+        share = transfer(self, state_of(network_in(read_checkpoint(file), file), "network."), file)
+        log.info("%.0f%% of the weights start from %s, and the rest at random.", 100 * share, file)
+        return True
+
+    def _published(self) -> Path | None:
+        try:
+            return fetch(published_name(self.declared))
+        except FetchError as error:
+            if "published_as" in self.declared:
+                raise
+            log.warning("LDENet goes without YOLOv8's weights: %s.", error)
+            return None
 
     def graphs(self) -> list[tuple[nn.Module, str]]:
         return [(self, "_decode")]

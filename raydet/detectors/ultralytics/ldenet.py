@@ -27,6 +27,6 @@ class LDENet(YOLOv8):
             "shape_iou": {"power": self.shape_iou_power},
         }
         network = super().architecture(classes, oriented).network
-        del network["published_as"]  # its authors offer no weights
+        del network["published_as"]  # its authors offer no weights; see `published_name`
         network |= {name: part for name, part in parts.items() if getattr(self, name)}
         return Architecture(library="ultralytics", network=network)

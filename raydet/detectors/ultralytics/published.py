@@ -3,25 +3,24 @@
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from raydet.detectors.architecture import Node
 from raydet.detectors.checkpoint import Inert, State
-from raydet.detectors.protocol import FetchError
+from raydet.detectors.download import download
 from raydet.detectors.ultralytics.library import FOLDER
 from raydet.errors import UserError
 
 RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 
 
-def fetch(name: str) -> Path:
-    file = FOLDER / f"{name}.pt"
-    if not file.exists():
-        try:
-            FOLDER.mkdir(parents=True, exist_ok=True)
-            torch.hub.download_url_to_file(f"{RELEASE}/{file.name}", str(file))
-        except OSError as error:
-            raise FetchError(f"cannot fetch {RELEASE}/{file.name} to {FOLDER} ({error})") from error
-    return file
+def published_name(network: Node) -> str:
+    """The name of the file that a network on offer starts from. LDENet has none, and takes YOLOv8's."""
+    if "published_as" in network:
+        return network["published_as"]
+    return f"yolov8{network['scale']}{'-obb' if network['head'][-1][2].startswith('OBB') else ''}"
+
+
+def fetch(name: str, patience: float = 20) -> Path:
+    return download(f"{RELEASE}/{name}.pt", FOLDER / f"{name}.pt", patience)
 
 
 def network_in(checkpoint: dict[str, Any], file: Path) -> Inert:
