@@ -79,6 +79,31 @@ def finished_run(tmp_path_factory, recipe, scenes):
 
 
 @pytest.fixture(scope="session")
+def bundle_with_views(tmp_path_factory, few_scenes):
+    """The stored bundle's weights: ldenet with a view, and rcnn, which tiles, with two but no plain one."""
+    from raydet.bundle.folder import load_bundle, save_bundle
+    from raydet.config import EnsembleConfig
+    from raydet.data.io.labels import read_dataset
+    from raydet.data.pixels.tiles import Tiling
+    from raydet.ensemble import fit_fallbacks, fit_fusion
+    from raydet.views import split_key
+
+    stored, out = Path(__file__).parent / "stored/format-1/bundle", tmp_path_factory.mktemp("views")
+    old, val = load_bundle(stored), read_dataset(few_scenes)
+    rcnn = old.members["rcnn"]
+    rcnn.spec = rcnn.spec.model_copy(update={"tiling": Tiling(size=96, overlap=0.25)})
+    images, found = [old.read(sample.path) for sample in val.samples], {}
+    for key in "ldenet", "ldenet@mirror-130", "rcnn@mirror", "rcnn@zoom-150":
+        name, view = split_key(key)
+        found[key] = old.members[name].viewed(view).predict_batch(images)
+    config = EnsembleConfig(method="wbf", calibrator="platt")
+    fusion = fit_fusion(val, found, config)
+    members = {name: (one.spec, stored / f"{name}.safetensors") for name, one in old.members.items()}
+    save_bundle(out, members, fusion, fit_fallbacks(val, found, fusion, config))
+    return out
+
+
+@pytest.fixture(scope="session")
 def free_port():
     def find():
         with socket.create_server(("127.0.0.1", 0)) as trial:

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from raydet.bundle import probe
-from raydet.bundle.manifest import Manifest, StoredMember, read_manifest, weights_file
+from raydet.bundle.manifest import Manifest, StoredMember, format_version, read_manifest, weights_file
 from raydet.config import ServeConfig
 from raydet.data.seen import SEEN, SEEN_FILE, Seen
 from raydet.ensemble import Fusion
@@ -86,7 +86,7 @@ def save_bundle(
     serve: ServeConfig = ServeConfig(),  # noqa: B008 (it is frozen)
     seen: Seen | None = None,
 ) -> None:
-    """Write a new bundle from each member's spec and weights file."""
+    """Write a new bundle from each member's spec and weights file. The fusion may name views of them."""
     with new_folder(folder) as draft:
         stored = {}
         for name, (spec, weights) in members.items():
@@ -94,6 +94,7 @@ def save_bundle(
             answer = probe.record(Member(spec, load_detector(spec, weights, CPU)))
             stored[name] = StoredMember(spec=spec, sha256=sha256(weights), probe=answer)
         manifest = Manifest(
+            format_version=format_version(stored, fusion),
             members=stored,
             fusion=fusion,
             fallbacks=list(fallbacks),

@@ -1,7 +1,7 @@
 """A bundle's manifest.json: everything about an ensemble but its weights. Reading it needs no torch."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,8 +13,9 @@ from raydet.ensemble import Fusion
 from raydet.errors import UserError, describe
 from raydet.files import sha256
 from raydet.inference.spec import MemberSpec
+from raydet.views import View, split_key, views_by_member
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest
 
 
 class ProbeBox(Section):
@@ -35,10 +36,16 @@ class StoredMember(Section):
     onnx: Onnx | None = None
 
 
+def format_version(members: Mapping[str, StoredMember], fusion: Fusion) -> Literal[1, 2]:
+    """The oldest format that holds such a bundle, so that an older raydet refuses only what it cannot run."""
+    has_views = fusion.members.keys() != members.keys()
+    return 2 if has_views else 1
+
+
 class Manifest(Section):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1
     members: dict[MemberName, StoredMember]
-    fusion: Fusion  # holds the classes and the operating thresholds
+    fusion: Fusion  # holds the classes and the operating thresholds, and names the views
     # For when members are down: fusions of subsets, best first.
     fallbacks: list[Fusion] = Field(default_factory=list)
     serve: ServeConfig = ServeConfig()
@@ -46,8 +53,10 @@ class Manifest(Section):
 
     @model_validator(mode="after")
     def _fusion_fits_members(self) -> Self:
-        if set(self.fusion.members) != set(self.members):
+        if views_by_member(self.fusion.members).keys() != self.members.keys():
             raise ValueError("the fusion was fitted for other members")
+        for _, view in map(split_key, self.fusion.members):
+            View.parse(view)
         if len({member.spec.levels for member in self.members.values()}) != 1:
             raise ValueError("the members scale deep images differently")
         return self
@@ -65,10 +74,9 @@ class Manifest(Section):
         return read_image(source, next(iter(self.members.values())).spec.levels)
 
     def fusion_for(self, answered: Collection[str]) -> Fusion | None:
-        """The best fusion that needs no member but these."""
-        return next(
-            (one for one in [self.fusion, *self.fallbacks] if set(one.members) <= set(answered)), None
-        )
+        """The best fusion that needs no member but these. A member answers for all its views."""
+        fusions = [self.fusion, *self.fallbacks]
+        return next((one for one in fusions if views_by_member(one.members).keys() <= set(answered)), None)
 
 
 def weights_file(bundle: Path, member: str) -> Path:

@@ -19,6 +19,7 @@ from raydet.errors import UserError
 from raydet.metrics.matching import Bools
 from raydet.metrics.stack import Stack
 from raydet.metrics.thresholds import budget_threshold, lasting_thresholds
+from raydet.views import view_key, views_by_member
 
 log = logging.getLogger(__name__)
 
@@ -51,19 +52,22 @@ def fit_fallbacks(dataset: Dataset, found: Found, fusion: Fusion, config: Ensemb
     """Fusions of subsets of `fusion`'s members, for when the others fail. The best on val comes first.
 
     They reuse its choices, and skip the cross-validation. A subset that some of its own members outdo is
-    left out. Of more than five members, only the best five are tried in every combination.
+    left out. Of more than five members, only the best five are tried in every combination. A member
+    fails with all its views, so they stay together.
     """
-    members = fusion.recipe.members
+    members = views_by_member(fusion.recipe.members)
     if len(members) == 1:
         return []
-    fitter = Fitter(dataset, {name: found[name] for name in members}, fusion.weights)
+    fitter = Fitter(dataset, {key: found[key] for key in fusion.members}, fusion.weights)
     settled = config.model_copy(update={"fused_calibrator": fusion.fused.shared.kind})
 
-    def tried(recipe: FusionSpec) -> tuple[Fusion, Standing]:
+    def tried(*names: str) -> tuple[Fusion, Standing]:
+        keys = sorted(view_key(name, view) for name in names for view in members[name])
+        recipe = fusion.recipe.but(members=keys) if len(keys) > 1 else FusionSpec.alone(keys[0])
         one = _in_sample(fitter, recipe, settled)
         return one, Standing.of(fitter, one, config)
 
-    lone = {name: tried(FusionSpec.alone(name)) for name in members}
+    lone = {name: tried(name) for name in members}
     ranked = sorted(members, key=lambda name: -lone[name][1].merit)
     subsets = {*combinations(ranked, len(ranked) - 1)}
     subsets |= {
@@ -72,7 +76,7 @@ def fit_fallbacks(dataset: Dataset, found: Found, fusion: Fusion, config: Ensemb
     options = list(lone.values())
     for subset in sorted(subsets, key=lambda subset: (len(subset), subset)):
         if 1 < len(subset) < len(members):
-            one, standing = tried(fusion.recipe.but(members=sorted(subset)))
+            one, standing = tried(*subset)
             if not standing.trails(lone[subset[0]][1]):
                 options.append((one, standing))
     fallbacks: list[Fusion] = []
@@ -104,7 +108,7 @@ def cross_validated(dataset: Dataset, found: Found, fusion: Fusion) -> list[Dete
 def _check(fitter: Fitter, config: EnsembleConfig) -> None:
     if not fitter.counts.any():
         raise UserError("The images to fit the fusion on have no objects to find. Give some that do.")
-    config.check_members(fitter.found)
+    config.check_members(dict.fromkeys([*views_by_member(fitter.found), *fitter.found]))
     for name, boxes in fitter.found.items():
         scores, targets = boxes.boxes.scores, np.nan_to_num(fitter.targets[name])
         if config.calibrator == "none":

@@ -17,6 +17,7 @@ from raydet.metrics.curve import Curve
 from raydet.metrics.matching import Bools, Matches, match_stacks, object_counts
 from raydet.metrics.scores import IOUS
 from raydet.metrics.stack import Stack
+from raydet.views import split_key
 
 
 class Fitter:
@@ -25,7 +26,11 @@ class Fitter:
     def __init__(
         self, dataset: Dataset, found: Mapping[str, Sequence[Detections]], weights: Mapping[str, float] = {}
     ) -> None:
-        self.dataset, self.weights = dataset, weights
+        self.dataset = dataset
+        # A view has its member's weight, unless it is given its own.
+        self.weights = {
+            key: weight for key in found if (weight := weights.get(key) or weights.get(split_key(key)[0]))
+        }
         self.blocks = Blocks.of(dataset.samples)
         self.folds: list[int] = np.unique(self.blocks.folds).tolist()
         self.truth = Stack.of(dataset.truth)

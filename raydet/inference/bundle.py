@@ -9,12 +9,19 @@ from raydet.data.pixels.images import Pixels, read_image
 from raydet.data.pixels.levels import Levels
 from raydet.ensemble import Fusion
 from raydet.inference.member import Member
+from raydet.views import split_key
 
 
 @dataclass(frozen=True)
 class Bundle:
     members: dict[str, Member]
     fusion: Fusion
+
+    @property
+    def views(self) -> dict[str, Member]:
+        """What the fusion asks for, by its names: the members, each through one or more views."""
+        parts = {key: split_key(key) for key in self.fusion.members}
+        return {key: self.members[member].viewed(view) for key, (member, view) in parts.items()}
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -36,5 +43,5 @@ class Bundle:
     def predict_batch(self, images: Sequence[Pixels], min_score: float | None = None) -> list[Detections]:
         if not images:
             return []
-        found = {name: member.predict_batch(images) for name, member in self.members.items()}
+        found = {key: member.predict_batch(images) for key, member in self.views.items()}
         return [self.fusion.operating(fused, min_score) for fused in self.fusion.apply_all(found)]

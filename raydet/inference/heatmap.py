@@ -30,7 +30,7 @@ def heat(member: Member, image: Pixels) -> NDArray[np.float32]:
 
 def _tile_heat(member: Member, image: Pixels) -> tuple[NDArray[np.float32], float]:
     """A tile's heat, and its best score."""
-    resized, _ = member.spec.resize.apply(image)
+    resized, _ = member.show(image)
     device = next(member.detector.parameters()).device
     with torch.enable_grad():
         images = as_input(stack([resized]), device).requires_grad_()
@@ -44,6 +44,8 @@ def _tile_heat(member: Member, image: Pixels) -> tuple[NDArray[np.float32], floa
         dim=0
     )
     unpadded = total[0, : resized.shape[0], : resized.shape[1]].cpu().numpy()
+    if member.view.mirror:
+        unpadded = unpadded[:, ::-1]
     return np.asarray(cv2.resize(unpadded, image.shape[1::-1]), dtype=np.float32), scores.max().item()
 
 

@@ -94,7 +94,7 @@ def _batches(items: Iterable[Frame | UserError]) -> Iterator[list[Frame | UserEr
 def _result(bundle: Bundle, frame: Frame, found: Detections, options: Options) -> Result:
     stem, image = frame.name("."), frame.pixels
     drawn = {f"{stem}{DRAWN}": _jpeg(draw(image, found, bundle.classes))} if options.draw else {}
-    members = bundle.members if options.heatmaps else {}
+    members = bundle.views if options.heatmaps else {}
     heatmaps = {f"{stem}.{name}{HEAT}": _jpeg(draw_heat(member, image)) for name, member in members.items()}
     return Result(frame.file, frame.name("/"), found, drawn, heatmaps)
 

@@ -67,6 +67,7 @@ def make_api(ingress: "Ingress") -> FastAPI:
             classes=list(manifest.fusion.classes),
             oriented=manifest.fusion.oriented,
             members=list(manifest.members),
+            views=[key for key in manifest.fusion.members if key not in manifest.members],
             thresholds=manifest.fusion.thresholds,
             bundle=ingress.release.checksum,
             refused=ingress.refused,

@@ -23,6 +23,7 @@ from raydet.errors import UserError
 from raydet.findings.severity import Reading, judge, read_severities
 from raydet.findings.temperatures import NoTemperatureError, has_flir_data, read_thermogram
 from raydet.serving.calls import Call, applications
+from raydet.serving.member import Found
 from raydet.serving.schemas import Answer, Box, Options, Upload
 
 log = logging.getLogger("ray.serve")
@@ -100,7 +101,7 @@ class FusionDeployment:
 
     async def check_health(self) -> None:
         """Fuse an image without boxes. This times out if every thread is stuck."""
-        nothing = dict.fromkeys(self.members, Detections.of())
+        nothing = dict.fromkeys(self.manifest.fusion.members, Detections.of())
         await asyncio.to_thread(self.manifest.fusion.apply, nothing)
 
     async def time_tile(self, member: str) -> float | None:
@@ -152,8 +153,8 @@ class FusionDeployment:
         reply.answer = await asyncio.to_thread(self._fuse, upload, image, found, options)
         return reply
 
-    async def _ask(self, member: str, image: DeploymentResponse) -> tuple[Detections | None, Outcome]:
-        """A member's boxes, or None if it is down, late or failing."""
+    async def _ask(self, member: str, image: DeploymentResponse) -> tuple[Found | None, Outcome]:
+        """A member's boxes in each of its views, or None if it is down, late or failing."""
         if self.down[member].is_set():
             return None, Outcome("down")
         started, call = time.monotonic(), Call(self.members[member], image)
@@ -174,13 +175,14 @@ class FusionDeployment:
         return answer.result(), Outcome(seconds=self.answered[member] - started, retries=call.retries)
 
     def _fuse(
-        self, upload: Upload, image: Pixels, found: dict[str, Detections], options: Options
+        self, upload: Upload, image: Pixels, answered: dict[str, Found], options: Options
     ) -> str | None:
-        if not (fusion := self.manifest.fusion_for(found)):
+        if not (fusion := self.manifest.fusion_for(answered)):
             return None  # never an empty list, which reads as all clear
-        fused = fusion.apply({member: found[member] for member in fusion.members})
+        found = {key: boxes for views in answered.values() for key, boxes in views.items()}
+        fused = fusion.apply({key: found[key] for key in fusion.members})
         kept = fusion.operating(fused, options.min_score)
-        missing = [member for member in self.members if member not in found]
+        missing = [member for member in self.members if member not in answered]
         answer = Answer(
             detections=Box.all_of(kept, fusion.classes),
             partial=bool(missing),
@@ -195,8 +197,8 @@ class FusionDeployment:
             answer.detections = _with_temperatures(answer.detections, kept, upload.content, options)
         if options.members:
             answer.members = {
-                member: Box.all_of(boxes[boxes.scores >= (options.min_score or 0)], fusion.classes)
-                for member, boxes in found.items()
+                key: Box.all_of(boxes[boxes.scores >= (options.min_score or 0)], fusion.classes)
+                for key, boxes in found.items()
             }
         if options.preview:  # browsers cannot show a TIFF, nor a deep image as it was scaled
             answer.preview = f"data:image/jpeg;base64,{base64.b64encode(_jpeg(image)).decode()}"

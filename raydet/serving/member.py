@@ -1,4 +1,4 @@
-"""A member as a Serve deployment."""
+"""A member as a Serve deployment. One call answers for all its views."""
 
 import asyncio
 import tempfile
@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import ray
@@ -19,8 +19,12 @@ from raydet.bundle.manifest import Manifest
 from raydet.cluster.resources import assigned_device
 from raydet.data.pixels.images import Pixels
 from raydet.data.pixels.tiles import cut, windows
+from raydet.views import view_key, views_by_member
 
 PROBE_SECONDS = 60  # between two health checks that run the model
+
+Found = dict[str, Detections]  # an image's boxes, by the fusion's name for each view
+T = TypeVar("T")
 
 
 class MemberDeployment:
@@ -40,20 +44,27 @@ class MemberDeployment:
                     Path(scratch, file).write_bytes(content)
                 folder = Path(scratch)
             self.member = load_member(folder, manifest, name, assigned_device())
+        views = views_by_member(manifest.fusion.members)[name]
+        self.views = {view_key(name, view): self.member.viewed(view) for view in views}
         self.thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
-        self.thread.submit(self.member.predict, np.zeros((64, 64, 3), np.uint8)).result()  # compiles kernels
+        self.thread.submit(
+            self._predict_views, [np.zeros((64, 64, 3), np.uint8)]
+        ).result()  # compiles kernels
         first_answer = self.thread.submit(probe.record, self.member).result()
         self.answers_as_at_first = partial(probe.agrees, self.member, first_answer, half=True)
         self.next_probe = time.monotonic() + PROBE_SECONDS
         self.batched.set_max_batch_size(batch)
 
-    async def __call__(self, image: Pixels) -> Detections:
+    async def __call__(self, image: Pixels) -> Found:
         # A tile at a time, so that images take turns, and a cancelled call leaves no work behind.
         grid = windows(self.member.spec.tiling, image.shape[1], image.shape[0])
         found = [await self._predict(cut(image, window)) for window in grid]
         if len(found) == 1:
             return found[0]
-        return await asyncio.to_thread(self.member.join_tiles, found, grid)
+        return {
+            key: await asyncio.to_thread(self.member.join_tiles, [tile[key] for tile in found], grid)
+            for key in self.views
+        }
 
     async def check_health(self) -> None:
         """Run the model on the probe image. Serve replaces a replica in which this fails or times out."""
@@ -63,13 +74,13 @@ class MemberDeployment:
             self.next_probe = time.monotonic() + PROBE_SECONDS
 
     async def time_tile(self) -> float:
-        """The seconds that a blank tile takes: the better of two tries, as the first is slow."""
+        """The seconds that a blank tile takes in all views: the better of two tries, as the first is slow."""
         assert self.member.spec.tiling
         side = self.member.spec.tiling.size
-        predict = partial(self.member.predict, np.zeros((side, side, 3), np.uint8))
+        predict = partial(self._predict_views, [np.zeros((side, side, 3), np.uint8)])
         return min(await self._on_model_thread(partial(timeit.repeat, predict, repeat=2, number=1)))
 
-    async def _predict(self, tile: Pixels) -> Detections:
+    async def _predict(self, tile: Pixels) -> Found:
         result = await self.batched(tile)
         if isinstance(result, Exception):
             self.next_probe = 0  # the fault may be the model's, not the image's
@@ -77,8 +88,12 @@ class MemberDeployment:
         return result
 
     @serve.batch(batch_wait_timeout_s=0)  # a batch is whatever came while the last one ran
-    async def batched(self, images: list[Pixels]) -> Sequence[Detections | Exception]:
-        return await self._on_model_thread(partial(each_on_its_own, self.member.predict_batch, images))
+    async def batched(self, images: list[Pixels]) -> Sequence[Found | Exception]:
+        return await self._on_model_thread(partial(each_on_its_own, self._predict_views, images))
+
+    def _predict_views(self, images: list[Pixels]) -> list[Found]:
+        by_view = [view.predict_batch(images) for view in self.views.values()]
+        return [dict(zip(self.views, found, strict=True)) for found in zip(*by_view, strict=True)]
 
     async def _on_model_thread(self, work: Callable[[], Any]) -> Any:
         return await asyncio.wrap_future(self.thread.submit(work))
@@ -89,8 +104,8 @@ def _read_files(files: list[Path]) -> dict[str, bytes]:
 
 
 def each_on_its_own(
-    predict: Callable[[list[Pixels]], list[Detections]], images: list[Pixels]
-) -> Sequence[Detections | Exception]:
+    predict: Callable[[list[Pixels]], list[T]], images: list[Pixels]
+) -> Sequence[T | Exception]:
     """Predict a batch. An exception is returned in the slot of its image, and fails no other."""
     try:
         return predict(images)

@@ -88,7 +88,7 @@ class Answer(BaseModel):
     bundle: str = Field(description="The checksum of the bundle that answered.")
     image: str | None = Field(None, description="The uploaded file's name.")
     members: dict[str, list[Box]] | None = Field(
-        default=None, description="Each member's boxes, with raw scores."
+        default=None, description="Each member's boxes, with raw scores. A view's are under NAME@VIEW."
     )
     preview: str | None = Field(
         default=None, description="The image as the members saw it, as a JPEG data URL."
@@ -103,6 +103,7 @@ class Model(BaseModel):
     classes: list[str]
     oriented: bool
     members: list[str]
+    views: list[str] = Field(description="The mirrored or rescaled views that are fused, as NAME@VIEW.")
     thresholds: dict[str, float]
     bundle: str = Field(description="The SHA-256 of manifest.json, which holds the weights' checksums.")
     refused: str | None = Field(description="Why the latest new bundle was not taken, if it was not.")

@@ -94,7 +94,7 @@ def other_answers(tree):
         (lambda b: (b / "rcnn.safetensors").unlink(), "missing"),
         (lambda b: (b / "manifest.json").write_text("{"), "damaged"),
         (lambda b: (b / "manifest.json").unlink(), "not a bundle"),
-        (lambda b: edit(b, lambda t: t.update(format_version=2)), "newer raydet"),
+        (lambda b: edit(b, lambda t: t.update(format_version=99)), "newer raydet"),
         (lambda b: edit(b, lambda t: t["members"].pop("yolo")), "other members"),
         (lambda b: edit(b, lambda t: network(t, "rcnn")["neck"].update(type="os.getcwd")), "not a part"),
         (lambda b: edit(b, lambda t: network(t, "yolo").update(activation="print()")), "activation"),

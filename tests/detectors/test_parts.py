@@ -146,16 +146,17 @@ def test_redet_names_its_extra(small_spec, monkeypatch):
         small_spec("redet").architecture.build()
 
 
-def test_heat_lies_where_the_scores_come_from(small_spec):
+@pytest.mark.parametrize("view", ["", "mirror-200"])
+def test_heat_lies_where_the_scores_come_from(small_spec, view):
     class Brightness(torch.nn.Conv2d):
         def evidence(self, images):
             maps = torch.nn.functional.avg_pool2d(images, 8)
             return [maps], maps.mean(dim=1) ** 4
 
-    image = np.zeros((200, 300, 3), dtype=np.uint8)
+    image = np.zeros((200, 304, 3), dtype=np.uint8)
     image[32:64, 208:256] = 255
     spec = small_spec("yolov8")
     spec = spec.model_copy(update={"resize": spec.resize.model_copy(update={"zoom": 0.5})})
-    found = heat(Member(spec, Brightness(1, 1, 1)), image)
+    found = heat(Member(spec, Brightness(1, 1, 1)).viewed(view), image)
     assert found.max() == pytest.approx(1)
     assert np.mean((found > 0.5) == (image[..., 0] > 0)) > 0.995
