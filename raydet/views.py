@@ -1,14 +1,16 @@
 """Views: a member's weights on mirrored or rescaled images. To a fusion each view is one more member."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeVar
 
 from pydantic import AfterValidator
 
 SEPARATOR = "@"  # which no member's name holds
 SMALLEST, LARGEST = 50, 200  # percent of the member's usual input size
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,16 @@ def split_key(key: str) -> tuple[str, str]:
     """The member and the view that `view_key` made a key of."""
     member, _, view = key.partition(SEPARATOR)
     return member, view
+
+
+def is_view(key: str) -> bool:
+    """Whether the key is of a view other than the plain one."""
+    return bool(split_key(key)[1])
+
+
+def without_views(by_key: Mapping[str, T]) -> Mapping[str, T]:
+    """The entries of plain views, or all of them if there is none."""
+    return {key: value for key, value in by_key.items() if not is_view(key)} or by_key
 
 
 def views_by_member(keys: Iterable[str]) -> dict[str, list[str]]:

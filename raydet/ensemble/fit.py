@@ -10,6 +10,7 @@ from raydet.boxes import Detections
 from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset
 from raydet.ensemble.calibrators import MIN_DETECTIONS, Calibration, are_fractions
+from raydet.ensemble.floors import score_floors, search_floors
 from raydet.ensemble.folds import Fitter
 from raydet.ensemble.fusion import Fusion
 from raydet.ensemble.selection import Selector, is_fixed
@@ -19,7 +20,7 @@ from raydet.errors import UserError
 from raydet.metrics.matching import Bools
 from raydet.metrics.stack import Stack
 from raydet.metrics.thresholds import budget_threshold, lasting_thresholds
-from raydet.views import view_key, views_by_member
+from raydet.views import is_view, view_key, views_by_member, without_views
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +38,14 @@ def fit_fusion(
 
     The result may use only some of the members. `latency_ms` is needed for a latency budget.
     """
-    fitter = Fitter(dataset, found, config.weights)
+    thinned = any(map(is_view, found)) and not is_fixed(config)
+    fitter = Fitter(dataset, found, config.weights, search_floors(dataset, found) if thinned else {})
     _check(fitter, config)
     search = Selector(fitter, config, latency_ms)
     recipe, alone = search.run()
+    if thinned:
+        floors = score_floors(dataset, found) if any(map(is_view, recipe.members)) else {}
+        fitter = Fitter(dataset, found, config.weights, floors)
     held_out = fitter.held_out(recipe)
     fusion = _finish(fitter, fitter.fit(recipe), held_out, config)
     if config.method == "auto" and recipe != alone:
@@ -58,7 +63,7 @@ def fit_fallbacks(dataset: Dataset, found: Found, fusion: Fusion, config: Ensemb
     members = views_by_member(fusion.recipe.members)
     if len(members) == 1:
         return []
-    fitter = Fitter(dataset, {key: found[key] for key in fusion.members}, fusion.weights)
+    fitter = Fitter(dataset, {key: found[key] for key in fusion.members}, fusion.weights, fusion.floors)
     settled = config.model_copy(update={"fused_calibrator": fusion.fused.shared.kind})
 
     def tried(*names: str) -> tuple[Fusion, Standing]:
@@ -87,7 +92,11 @@ def fit_fallbacks(dataset: Dataset, found: Found, fusion: Fusion, config: Ensemb
 
 
 def fit_baselines(dataset: Dataset, found: Found, config: EnsembleConfig) -> dict[str, Fusion]:
-    """Soft-NMS of all members to compare with: uncalibrated, if their scores allow it, and the paper's."""
+    """Soft-NMS of all members to compare with: uncalibrated, if their scores allow it, and the paper's.
+
+    They do without views, as the paper does.
+    """
+    found = without_views(found)
     fitter = Fitter(dataset, found)
     paper = FusionSpec(members=tuple(sorted(found)), method="soft-nms", iou=0.3, calibrator="linear")
     recipes = {"Paper's ensemble": paper}
@@ -101,7 +110,7 @@ def fit_baselines(dataset: Dataset, found: Found, config: EnsembleConfig) -> dic
 
 def cross_validated(dataset: Dataset, found: Found, fusion: Fusion) -> list[Detections]:
     """The fused boxes of the images that `fusion` was fitted on, each from a fit that left its fold out."""
-    fitter = Fitter(dataset, {name: found[name] for name in fusion.members}, fusion.weights)
+    fitter = Fitter(dataset, {name: found[name] for name in fusion.members}, fusion.weights, fusion.floors)
     return fusion.recalibrate(fitter.held_out(fusion.recipe)).split()
 
 

@@ -24,9 +24,13 @@ class Fitter:
     """Val's labels and the members' boxes, matched once for all the fits that follow."""
 
     def __init__(
-        self, dataset: Dataset, found: Mapping[str, Sequence[Detections]], weights: Mapping[str, float] = {}
+        self,
+        dataset: Dataset,
+        found: Mapping[str, Sequence[Detections]],
+        weights: Mapping[str, float] = {},
+        floors: Mapping[str, float] = {},
     ) -> None:
-        self.dataset = dataset
+        self.dataset, self.floors = dataset, floors
         # A view has its member's weight, unless it is given its own.
         self.weights = {
             key: weight for key in found if (weight := weights.get(key) or weights.get(split_key(key)[0]))
@@ -35,7 +39,9 @@ class Fitter:
         self.folds: list[int] = np.unique(self.blocks.folds).tolist()
         self.truth = Stack.of(dataset.truth)
         self.counts = object_counts(self.truth.boxes, len(dataset.classes))
-        self.found = {name: stacked(boxes, dataset.oriented) for name, boxes in found.items()}
+        self.found = {
+            name: stacked(boxes, dataset.oriented, floors.get(name)) for name, boxes in found.items()
+        }
         self.targets = {name: self.match(boxes).row_targets() for name, boxes in self.found.items()}
         self._calibrations: dict[tuple[str, str, bool, int | None], Calibration] = {}
 
@@ -50,6 +56,7 @@ class Fitter:
             selection=Selection(recipe=recipe),
             members={name: self._calibration(name, recipe, without) for name in recipe.members},
             weights={name: self.weights[name] for name in recipe.members if name in self.weights},
+            floors={name: self.floors[name] for name in recipe.members if name in self.floors},
             method=_fixed_method(recipe),
             thresholds=dict.fromkeys(self.dataset.classes, 0.0),
         )

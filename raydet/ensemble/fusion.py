@@ -29,6 +29,8 @@ class Fusion(Section):
     oriented: bool
     members: dict[str, Calibration] = Field(min_length=1)
     weights: dict[str, PositiveFloat] = Field(default_factory=dict)
+    # The raw score under which a member's boxes are not fused. Written only if there are any.
+    floors: dict[str, float] = Field(default_factory=dict, exclude_if=lambda floors: not floors)
     method: Annotated[SoftNms | Wbf | Learned, Field(discriminator="kind")]
     fused: Calibration = Calibration()
     thresholds: dict[str, float]
@@ -62,7 +64,7 @@ class Fusion(Section):
     def apply_all(self, found: Mapping[str, Sequence[Detections]]) -> list[Detections]:
         """`apply` for each of several images."""
         self.check_members(found)
-        stacks = {name: stacked(found[name], self.oriented) for name in self.members}
+        stacks = {name: stacked(found[name], self.oriented, self.floors.get(name)) for name in self.members}
         return self.recalibrate(self.method(self.pool(stacks))).split()
 
     def pool(self, found: Mapping[str, Stack]) -> Pool:
@@ -86,6 +88,8 @@ class Fusion(Section):
         return found[found.scores >= (thresholds[found.labels] if min_score is None else min_score)]
 
 
-def stacked(found: Sequence[Detections], oriented: bool) -> Stack:
+def stacked(found: Sequence[Detections], oriented: bool, floor: float | None = None) -> Stack:
     stack = Stack.of(found)
+    if floor is not None:
+        stack = stack[stack.boxes.scores >= floor]
     return stack if oriented else replace(stack, boxes=stack.boxes.upright())

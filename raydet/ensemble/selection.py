@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from itertools import combinations
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from raydet.ensemble.folds import Fitter
 from raydet.ensemble.spec import Candidate, FusionSpec, Selection
 from raydet.errors import UserError
 from raydet.metrics.matching import match_stacks
+from raydet.views import is_view, split_key, views_by_member
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,7 @@ USELESS = 0.05  # of the best member's mAP50: a member under this in every class
 COPY_IOU, COPY_SHARE = 0.9, 0.98  # a copy has this share of its boxes this close to the original's
 MOST_SUBSETS = 10
 MARGIN = 0.002  # in merit: a smaller gain from another calibrator or from fewer members is taken for noise
+VIEW_PRICE = 0.004  # in merit: what a view must add, times its share of the ensemble's latency
 
 
 class Selector:
@@ -52,10 +53,14 @@ class Selector:
         best = self._improved(best, (best.but(**calibrator) for calibrator in self._calibrators()))
         if auto or config.latency_ms:
             best = self._pruned(best)
+        if not is_fixed(config):
+            best = self._with_earning_views(best)
         for name in members:
             if name not in subset:
                 self.left_out[name] = "the best result on val within the latency budget is without it"
-        alone = FusionSpec.alone(max(members, key=lambda name: self.ap50[name].mean()))
+        alone = FusionSpec.alone(
+            max(members, key=lambda name: self.ap50[name].mean() - VIEW_PRICE * is_view(name))
+        )
         if auto:
             alone = alone if config.calibrator == "auto" else alone.but(calibrator=config.calibrator)
             best = self._best([alone, best])
@@ -116,13 +121,44 @@ class Selector:
         return [*recipes, paper] if with_paper else recipes
 
     def _pruned(self, best: FusionSpec) -> FusionSpec:
-        """Drop one member at a time, for as long as that helps."""
-        while len(best.members) > 1:
-            fewer = (best.but(members=rest) for rest in combinations(best.members, len(best.members) - 1))
+        """Drop one member at a time, with its views, for as long as that helps."""
+        while len(names := views_by_member(best.members)) > 1:
+            fewer = (
+                best.but(members=[key for key in best.members if split_key(key)[0] != name])
+                for name in reversed(names)
+            )
             if (winner := self._improved(best, fewer)) == best:
                 break
             best = winner
         return best
+
+    def _with_earning_views(self, best: FusionSpec) -> FusionSpec:
+        """Drop the views that do not earn their latency, the weakest first.
+
+        Each is tried once: taking the worst of several trials again and again would mostly follow noise.
+        A plain view goes only if the member's other views do clearly better without it.
+        """
+        for key in sorted(best.members, key=lambda key: (not is_view(key), self.ap50[key].mean())):
+            rest = [other for other in best.members if other != key]
+            if not rest or not (is_view(key) or key in views_by_member(rest)):
+                continue
+            without = best.but(members=rest)
+            if not is_view(key):
+                best = self._improved(best, [without])
+            elif self._gain(best, without) <= VIEW_PRICE * self._share(key, best):
+                self.left_out[key] = "it adds too little on val for its latency"
+                best = without
+        return best
+
+    def _gain(self, recipe: FusionSpec, over: FusionSpec) -> float:
+        self._best([recipe, over])
+        return self.trials[recipe].merit - self.trials[over].merit
+
+    def _share(self, key: str, recipe: FusionSpec) -> float:
+        """Of the recipe's latency. If some are unknown, all count alike."""
+        if all(self.latency_ms.get(name) for name in recipe.members):
+            return self.latency_ms[key] / sum(self.latency_ms[name] for name in recipe.members)
+        return 1 / len(recipe.members)
 
     def _affordable(self, members: list[str]) -> list[str]:
         if (budget := self.config.latency_ms) is None:
@@ -156,7 +192,9 @@ class Selector:
         return kept
 
     def _copies(self, name: str, original: str) -> bool:
-        """Even if rounded, rescored or cut at a threshold."""
+        """Even if rounded, rescored or cut at a threshold. Unlike views are never copies, however alike."""
+        if split_key(name)[1] != split_key(original)[1]:
+            return False
         overlaps = match_stacks(self.fitter.found[original], self.fitter.found[name]).overlaps
         return bool(np.count_nonzero(overlaps >= COPY_IOU) >= COPY_SHARE * len(overlaps))
 

@@ -17,6 +17,7 @@ from raydet.metrics import match
 from raydet.metrics.calibration import BINS, reliability
 from raydet.metrics.curve import Curve
 from raydet.report.study import Row, Study
+from raydet.views import without_views
 
 INK, GREY, BLUE = "#1c2530", "#98a2ad", "#1565c0"
 COLOURS = ("#e08214", "#1b9e77", "#9a5fc4", "#d1495b", "#8c6d31", "#17a2b8")
@@ -96,7 +97,7 @@ def _curves(study: Study) -> Figure:
     columns = min(len(labels), COLUMNS)
     rows = math.ceil(len(labels) / columns)
     figure = _figure(rows, columns)
-    shown = [*study.members, study.subject]
+    shown = [*without_views({row.name: row for row in study.members}).values(), study.subject]
     matches = [match(study.dataset.truth, row.found) for row in shown]
     for place, label in enumerate(labels):
         name, scores = per_class[label]

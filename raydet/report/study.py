@@ -16,6 +16,7 @@ from raydet.metrics import Scores, evaluate, own_thresholds
 from raydet.metrics.blocks import Blocks
 from raydet.metrics.bootstrap import gain_interval
 from raydet.metrics.sizes import map50_by_size
+from raydet.views import is_view, split_key, without_views
 
 TIMED_IMAGES = 20
 
@@ -50,7 +51,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Verdict:
-    rival: Row  # the member with the best mAP50 on val
+    rival: Row  # the member with the best mAP50 on val, in its plain view
     gain: float
     interval: tuple[float, float] | None
     blocks: str
@@ -70,6 +71,10 @@ class Study:
     costs_from: str = ""  # where latency and parameters were measured
     missing: Sequence[str] = ()  # for each member that failed, its name and the cause
 
+    @property
+    def has_views(self) -> bool:
+        return any(is_view(row.name) for row in self.members)
+
 
 def study_detector(name: str, dataset: Dataset, found: Sequence[Detections]) -> Study:
     row = _row(name, dataset, found, None, Facts())
@@ -88,11 +93,12 @@ def study_ensemble(
     fitted, fitted_found = val
     dataset, found = test or val
     facts = {name: facts.get(name, Facts()) for name in found}
+    facts |= {key: replace(facts[key], loss=(), val_map50={}) for key in filter(is_view, facts)}
 
     def ensemble(name: str, one: Fusion) -> Row:
         used = {member: found[member] for member in one.members}
         boxes = one.apply_all(used) if test else cross_validated(dataset, used, one)
-        return _row(name, dataset, boxes, one.thresholds, _total([facts[member] for member in used]))
+        return _row(name, dataset, boxes, one.thresholds, _total({key: facts[key] for key in used}))
 
     members = {
         name: _row(
@@ -107,7 +113,10 @@ def study_ensemble(
     baselines = [ensemble(*named) for named in fit_baselines(fitted, fitted_found, config).items()]
     chosen, blocks = ensemble("Chosen ensemble", fusion), Blocks.of(dataset.samples)
     rival = members[
-        max(found, key=lambda name: evaluate(fitted.truth, fitted_found[name], fitted.classes).map50)
+        max(
+            without_views(found),
+            key=lambda name: evaluate(fitted.truth, fitted_found[name], fitted.classes).map50,
+        )
     ]
     verdict = Verdict(
         rival,
@@ -122,7 +131,7 @@ def study_ensemble(
             found[name],
             [replace(boxes, scores=calibration(boxes, fusion.classes)) for boxes in found[name]],
         )
-        for name, calibration in fusion.members.items()
+        for name, calibration in without_views(fusion.members).items()
     ]
     uncalibrated = fusion.model_copy(update={"fused": Calibration()})
     calibrations.append((chosen.name, ensemble("", uncalibrated).found, chosen.found))
@@ -154,13 +163,16 @@ def _row(
     return Row(name, found, scores, map50_by_size(dataset.truth, found), facts, without_twins)
 
 
-def _total(members: Sequence[Facts]) -> Facts:
-    """A sum is known only if all its parts are."""
-    latency = [one.latency_ms for one in members if one.latency_ms is not None]
-    parameters = [one.parameters for one in members if one.parameters is not None]
+def _total(views: Mapping[str, Facts]) -> Facts:
+    """A sum is known only if all its parts are. A member's views share its parameters."""
+    latency = [one.latency_ms for one in views.values() if one.latency_ms is not None]
+    members = {split_key(key)[0] for key in views}
+    parameters = {
+        split_key(key)[0]: one.parameters for key, one in views.items() if one.parameters is not None
+    }
     return Facts(
-        sum(latency) if len(latency) == len(members) else None,
-        sum(parameters) if len(parameters) == len(members) else None,
+        sum(latency) if len(latency) == len(views) else None,
+        sum(parameters.values()) if len(parameters) == len(members) else None,
     )
 
 

@@ -18,6 +18,7 @@ from starlette.exceptions import HTTPException as StarletteException
 from raydet.serving.access import authorised
 from raydet.serving.admission import CLIENT_LEFT, Pending, size_of, unavailable
 from raydet.serving.schemas import Answer, Answers, Health, Model, Options, Problem
+from raydet.views import is_view
 
 if TYPE_CHECKING:
     from raydet.serving.ingress import Ingress
@@ -67,7 +68,7 @@ def make_api(ingress: "Ingress") -> FastAPI:
             classes=list(manifest.fusion.classes),
             oriented=manifest.fusion.oriented,
             members=list(manifest.members),
-            views=[key for key in manifest.fusion.members if key not in manifest.members],
+            views=list(filter(is_view, manifest.fusion.members)),
             thresholds=manifest.fusion.thresholds,
             bundle=ingress.release.checksum,
             refused=ingress.refused,

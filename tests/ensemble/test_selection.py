@@ -10,7 +10,7 @@ from raydet.boxes import Detections
 from raydet.bundle.manifest import Manifest
 from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset, Sample
-from raydet.ensemble import cross_validated, fit_fallbacks, fit_fusion
+from raydet.ensemble import Fusion, cross_validated, fit_fallbacks, fit_fusion
 from raydet.ensemble.fit import _in_sample
 from raydet.ensemble.folds import Fitter
 from raydet.ensemble.spec import FusionSpec
@@ -253,3 +253,61 @@ def test_a_member_alone_keeps_its_own_f1_beside_a_rare_class():
     fusion = _in_sample(Fitter(dataset, found), FusionSpec.alone("good"), EnsembleConfig())
     own = evaluate(dataset.truth, found["good"], "ab", own_thresholds(dataset.truth, found["good"], "ab"))
     assert evaluate(dataset.truth, fusion.apply_all(found), "ab", fusion.thresholds).f1 == own.f1
+
+
+VIEWS = {"a": FOUND["good"], "a@mirror": FOUND["fair"], "a@zoom-130": FOUND["weak"]}
+
+
+def test_views_that_help_stay_and_one_that_repeats_its_member_goes():
+    fusion = fit_fusion(VAL, {**VIEWS, "a@zoom-75": FOUND["good"]}, EnsembleConfig())
+    assert list(fusion.members) == list(VIEWS)
+    assert fusion.selection.left_out == {"a@zoom-75": "it adds too little on val for its latency"}
+
+
+def test_a_view_with_its_members_boxes_is_no_copy():
+    blind = [replace(one, scores=np.random.default_rng(len(one)).random(len(one))) for one in FOUND["good"]]
+    fusion = fit_fusion(VAL, {"a": FOUND["good"], "a@mirror": blind, "b": blind}, EnsembleConfig())
+    assert fusion.selection.left_out["b"] == "its boxes are those of a"
+    assert "those of" not in fusion.selection.left_out.get("a@mirror", "")
+
+
+def test_a_small_gain_earns_a_quick_view_its_place_but_not_a_slow_one():
+    """The member misses one object in 500, and the view finds it."""
+    dataset, _ = generated(2, images=100)
+    found = {"a": [dataset.truth[0][1:], *dataset.truth[1:]], "a@mirror": dataset.truth}
+    config = EnsembleConfig(method="wbf", per_class=False)
+    kept = [list(fit_fusion(dataset, found, config, {"a": 100, "a@mirror": ms}).members) for ms in (5, 900)]
+    assert kept == [["a", "a@mirror"], ["a"]]
+
+
+def test_views_keep_to_the_latency_budget():
+    latency = {"a": 10, "a@mirror": 10, "a@zoom-130": 17}
+    assert list(fit_fusion(VAL, VIEWS, EnsembleConfig(latency_ms=30), latency).members) == ["a", "a@mirror"]
+
+
+def test_a_members_weight_is_its_views_too():
+    found = {"a@mirror": FOUND["good"], "a@zoom-75": FOUND["fair"], "b": FOUND["weak"]}
+    fusion = fit_fusion(VAL, found, EnsembleConfig(method="wbf", calibrator="platt", weights={"a": 3}))
+    assert fusion.weights == {"a@mirror": 3, "a@zoom-75": 3}
+
+
+def with_faint_boxes(found, seed):
+    rng = np.random.default_rng(seed)
+
+    def faint():
+        boxes = rng.uniform([0, 0, 25, 15, -2], [600, 600, 60, 25, 2], (150, 5))
+        return Detections.of(boxes, rng.integers(0, 2, 150), rng.uniform(0.001, 0.02, 150))
+
+    return [Detections.concatenate([boxes, faint()]) for boxes in found]
+
+
+def test_views_leave_out_faint_boxes_at_no_cost_and_plain_members_do_not():
+    val = {"a": with_faint_boxes(FOUND["good"], 0), "a@mirror": with_faint_boxes(FOUND["fair"], 1)}
+    test = {"a": with_faint_boxes(TEST_FOUND["good"], 2), "a@mirror": with_faint_boxes(TEST_FOUND["fair"], 3)}
+    fusion = Fusion.model_validate_json(fit_fusion(VAL, val, EnsembleConfig()).model_dump_json())
+    fused, whole = fusion.apply_all(test), Fitter(VAL, val).fit(fusion.recipe).apply_all(test)
+    assert sum(map(len, fused)) < 0.7 * sum(len(boxes) for one in test.values() for boxes in one)
+    assert scores(fused).map50 == pytest.approx(scores(whole).map50, abs=0.005)
+    plain = fit_fusion(VAL, {"a": val["a"], "a@mirror": val["a"]}, EnsembleConfig())
+    assert list(plain.members) == ["a"]
+    assert "floors" not in plain.model_dump()

@@ -97,3 +97,14 @@ def test_a_member_that_finds_nothing_is_best_at_nothing(fitted, tmp_path):
     row = next(row for row in scores.split("<tr") if SECOND in row)
     assert re.findall("<td>(.*?)</td>", row)[7:9] == ["0.2000", "–"]  # noqa: RUF001
     assert 'class="best"' not in row
+
+
+def test_views_share_their_members_parameters_and_curve_and_are_no_rival(tmp_path):
+    dataset, found = split("val", slice(0, 3), slice(2, 4))
+    val, config = (dataset, {"a": found[SECOND], "a@mirror": found[FIRST]}), EnsembleConfig()
+    facts = dict.fromkeys(val[1], FACTS[FIRST])
+    study = study_ensemble(fit_fusion(*val, config), config, val, val, facts)
+    assert [row.name for row in study.members if row.facts.loss] == ["a"]
+    text = words(page(tmp_path, study))
+    assert "The ensemble beats its best member, a mAP50 1.000 against 0.500" in text
+    assert "2.00 M 60 ms" in text
