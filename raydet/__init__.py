@@ -14,6 +14,7 @@ _HOMES = {
     "Detections": "boxes",
     "MissingMembersError": "pipeline.run",
     "UserError": "errors",
+    "dry_run": "pipeline.run",
     "export": "bundle.export",
     "import_model": "bundle.importing",
     "load_bundle": "bundle.folder",

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -23,9 +23,11 @@ from pydantic import (
     model_validator,
 )
 
+from raydet.durations import Duration
 from raydet.errors import UserError, describe
 from raydet.hints import CocoAngle, Format
 from raydet.safe_yaml import parse_yaml, read_yaml
+from raydet.views import ViewName
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +59,7 @@ class DataConfig(Section):
     val_share: Annotated[float, Field(gt=0, le=0.4)] = 0.15  # these three: for splits that the data lacks
     test_share: Annotated[float, Field(ge=0, le=0.4)] = 0.15
     split_seed: NonNegativeInt = 0
+    folds: Annotated[int, Field(ge=2, le=10)] | None = None  # of train and val together
     rename: dict[str, str] = {}  # two classes given one name are merged
     ignore: list[str] = []
     nms_iou: Fraction = 0.5
@@ -115,6 +118,10 @@ class TrainConfig(Section):
     precision: Literal["auto", "fp32"] = "auto"
     val_every: PositiveInt = 1
     seed: NonNegativeInt = 0
+    # The most of an epoch that has no object. Unset, it is left out, so that it changes no fingerprint.
+    empty_share: Annotated[float, Field(ge=0, lt=1)] | None = Field(
+        default=None, exclude_if=lambda one: one is None
+    )
     augment: AugmentConfig = AugmentConfig()
 
     @model_validator(mode="after")
@@ -135,6 +142,7 @@ class MemberConfig(Section):
     weights: Annotated[str, Field(min_length=1)] = "pretrained"  # or scratch, or a path
     frozen: bool = False  # used as it is, with no training
     train: TrainConfig = TrainConfig()
+    views: list[ViewName] = []  # beside the plain one
     resources: Resources = Resources()
 
     @model_validator(mode="after")
@@ -242,6 +250,7 @@ class TuneConfig(Section):
     seeds: PositiveInt | None = None  # run every row, or every point of the space, this often
     partners: dict[MemberName, str] = {}  # other members' val predictions; the ensemble is then scored
     concurrent: PositiveInt | None = None
+    first: bool = False  # `raydet run` begins with this sweep, and trains with its best settings
     storage: str | None = Field(None, exclude=True, repr=False)  # it may hold a password
 
     @model_validator(mode="after")
@@ -254,6 +263,7 @@ class TuneConfig(Section):
 
 
 class Config(Section):
+    time: Duration | None = None  # for the whole command
     data: DataConfig = DataConfig()
     members: Annotated[dict[MemberName, MemberConfig], Field(min_length=1)]
     ensemble: EnsembleConfig = EnsembleConfig()
@@ -275,8 +285,14 @@ def load_config(path: Path | str, overrides: Iterable[str] = ()) -> Config:
     return checked(overridden(_read(_find(str(path)), ()), overrides), str(path))
 
 
-def as_config(recipe: Config | Path | str) -> Config:
-    return recipe if isinstance(recipe, Config) else load_config(recipe)
+def as_config(recipe: Config | Path | str, overrides: Sequence[str] = ()) -> Config:
+    if not isinstance(recipe, Config):
+        return load_config(recipe, overrides)
+    if not overrides:
+        return recipe
+    tree = recipe.model_dump(mode="json", exclude_unset=True)
+    storage = {"tune.storage": recipe.tune.storage} if recipe.tune else {}  # which no dump holds
+    return checked(overridden(changed(tree, storage), overrides), "the recipe")
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -290,7 +306,7 @@ def checked(tree: dict[str, Any], source: str) -> Config:
     except ValidationError as error:
         hint = ""
         if strays := tree.keys() & MemberConfig.model_fields.keys():
-            hint = f"\nEach member has its own: write members.NAME.{min(strays)}."
+            hint = f"\nEach member has its own: write members.NAME.{min(strays)}, with * as NAME for all."
         raise UserError(
             f"{source}: correct these settings (see `raydet docs configs`):\n{describe(error)}{hint}"
         ) from None
@@ -308,8 +324,12 @@ def overridden(tree: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]
     return tree
 
 
-def changed(tree: dict[str, Any], settings: Settings) -> dict[str, Any]:
+def changed(tree: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The key `members.*.KEY` stands for that key of every member."""
     for key, value in settings.items():
+        if key.startswith("members.*"):
+            tree = changed(tree, {key.replace("*", name, 1): value for name in tree.get("members") or ()})
+            continue
         # The keys of a search space and of a row are themselves dotted.
         depth = 2 if key.startswith("tune.space.") else 3 if key.startswith("tune.rows.") else -1
         for part in reversed(key.split(".", depth)):

@@ -7,7 +7,6 @@ from typing import Any
 
 import requests
 
-from raydet.config import load_config
 from raydet.data.pixels.scenes import write_scenes
 from raydet.errors import UserError
 from raydet.files import write_text
@@ -19,7 +18,6 @@ from raydet.serving.server import serve
 
 log = logging.getLogger(__name__)
 
-RECIPE = Path(__file__).with_name("demo.yaml")
 SCENES = {"train": 400, "val": 60, "test": 60}
 
 
@@ -30,7 +28,7 @@ class Demo:
     answer: dict[str, Any]
 
 
-def run_demo(out: Path) -> Demo:
+def run_demo(out: Path, time: str = "4m") -> Demo:
     """Write scenes to `out/data`, the run to `out/run`, and pictures of its boxes to `out/drawn`."""
     data, mark = out / "data", out / ".raydet-demo"
     if out.exists() and not mark.exists() and (out.is_file() or any(out.iterdir())):
@@ -38,7 +36,7 @@ def run_demo(out: Path) -> Demo:
     write_text(mark, "")
     log.info("Generating %d thermal scenes in %s", sum(SCENES.values()), data)
     write_scenes(data, SCENES)
-    scores = run(load_config(RECIPE), data, out / "run")
+    scores = run(None, data, out / "run", time=time, overrides=["members.*.weights=scratch"])  # no download
     images = sorted(data.glob("JPEGImages/test-*.jpg"))[:12]
     predict(out / "run" / "bundle", images, out / "drawn" / "boxes.csv", draw_to=out / "drawn")
     with serve(out / "run" / "bundle", port=0) as server, requests.Session() as client:

@@ -15,6 +15,10 @@ class MemberError(UserError):
     """One member cannot be trained, which need not stop the others."""
 
 
+class NoTrialError(UserError):
+    """A sweep has no result."""
+
+
 class StorageError(UserError):
     """A place cannot be read or written, whatever the settings are."""
 

@@ -1,8 +1,5 @@
-from pathlib import Path
-
 import pytest
 
-import raydet
 from raydet.config import load_config, shipped_recipes
 from raydet.errors import UserError
 
@@ -103,9 +100,7 @@ def test_an_unknown_recipe_lists_the_shipped_ones(name):
         load_config(name)
 
 
-@pytest.mark.parametrize(
-    "path", [Path(raydet.__file__).with_name("demo.yaml"), *shipped_recipes().values()], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("path", shipped_recipes().values(), ids=lambda p: p.name)
 def test_shipped_recipes_name_real_models(path):
     from raydet.detectors.models import find_model
 
@@ -122,3 +117,9 @@ def test_a_sweeps_nulls_and_small_numbers_are_kept(tmp_path):
     assert rows == {"untiled": {"data.tile": None}, "plain": {}, "small": {"data.tile": 96}}
     (tmp_path / "space.yaml").write_text(members + "tune: {space: {members.a.train.lr: [1e-3, null]}}")
     assert load_config(tmp_path / "space.yaml").tune.space == {"members.a.train.lr": [0.001, None]}
+
+
+def test_one_override_sets_a_key_of_every_member():
+    config = load_config("smoke-cpu", ["members.*.train.epochs=3", "members.ldenet.train.epochs=5"])
+    assert [member.train.epochs for member in config.members.values()] == [3, 3, 5]
+    assert [member.train.lr for member in config.members.values()] == [0.0004, 0.0007, 0.002]

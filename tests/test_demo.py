@@ -8,7 +8,7 @@ from raydet.errors import UserError
 def test_the_demo_learns_its_scenes_and_serves_them(tmp_path, monkeypatch):
     monkeypatch.setenv("RAYDET_API_TOKEN", "set for another server")
     demo = run_demo(tmp_path)
-    assert len(demo.scores["test"].members) == 2
+    assert {"rcnn", "rtmdet"} <= demo.scores["test"].members.keys()
     assert demo.scores["test"].ensemble.map50 >= 0.8
     assert demo.answer["detections"]
     assert list((tmp_path / "drawn").glob("*.jpg"))

@@ -39,7 +39,8 @@ class StoredMember(Section):
 def format_version(members: Mapping[str, StoredMember], fusion: Fusion) -> Literal[1, 2]:
     """The oldest format that holds such a bundle, so that an older raydet refuses only what it cannot run."""
     has_views = fusion.members.keys() != members.keys()
-    return 2 if has_views or fusion.floors else 1
+    has_folds = any(member.spec.architecture.copies > 1 for member in members.values())
+    return 2 if has_views or has_folds or fusion.floors else 1
 
 
 class Manifest(Section):

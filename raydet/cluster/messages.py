@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from logging.handlers import QueueHandler
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 from ray.util.queue import Queue
 
 from raydet.cluster.resources import Scaling, beside_driver, say_if_waiting
 from raydet.errors import UserError, needing_space
+
+Result = TypeVar("Result")
 
 
 @contextmanager
@@ -63,19 +65,19 @@ def result_of(task: ray.ObjectRef) -> Any:
         raise
 
 
-def call_on_a_worker(function: Callable[[], None], scaling: Scaling) -> None:
+def call_on_a_worker(function: Callable[[], Result], scaling: Scaling) -> Result:
     """Call `function` in a task that has the resources of one of these workers."""
 
-    def call(function: Callable[[], None], queue: Queue) -> None:
+    def call(function: Callable[[], Result], queue: Queue) -> Result:
         with on_a_worker(queue), needing_space():
-            function()
+            return function()
 
     say_if_waiting(replace(scaling, workers=1))
     task = ray.remote(num_cpus=scaling.cpus, num_gpus=scaling.gpus, max_calls=1)(call)
     with receiving() as queue:
         running = task.remote(function, queue)
         try:
-            result_of(running)
+            return result_of(running)
         except KeyboardInterrupt:
             ray.cancel(running)
             raise

@@ -67,6 +67,25 @@ def carve(
     return dataset
 
 
+def deal_folds(
+    dataset: Dataset, source: Path, count: int, seed: int = 0, survey: Survey | None = None
+) -> list[set[str]]:
+    """The names of the data set's images, in `count` like folds that part no group and no near-duplicates."""
+    pool = sorted(dataset.samples, key=lambda one: one.name)
+    dealer = _Dealer(pool, len(dataset.classes), survey or Survey(), {}, seed)
+    for least, _ in _attempts({}, len(pool)):
+        groups, totals = dealer.totals(least)
+        places = _deal(totals, np.full(len(totals), count - 1), np.full(count, 1 / count), seed)
+        if places is not None:
+            return [
+                {pool[row].name for row in np.flatnonzero(places[groups] == fold)} for fold in range(count)
+            ]
+    raise UserError(
+        f"{source}: its images with objects are too few, or too much of one group, for {count} folds. "
+        "Lower data.folds, or set it to null."
+    )
+
+
 def _attempts(wanted: dict[str, float], images: int) -> Iterator[tuple[float, dict[str, float]]]:
     """The likeness that ties images, and the splits to carve, from the best outcome to the worst."""
     without_test = {split: share for split, share in wanted.items() if split != "test"}
@@ -108,9 +127,7 @@ class _Dealer:
     def choose(self, least: float, wanted: Mapping[str, float]) -> dict[str, Sample] | None:
         """The samples by name, with their splits and groups. None if no deal gives each split its share."""
         names, shares = ["train", *wanted], np.array([1 - sum(wanted.values()), *wanted.values()])
-        groups = self._groups(least)
-        totals = np.zeros((groups.max() + 1, self.counts.shape[1]))
-        np.add.at(totals, groups, self.counts)
+        groups, totals = self.totals(least)
         own_limits = np.searchsorted([SPLITS.index(name) for name in names], self.latest, side="right") - 1
         limits = np.full(len(totals), len(wanted))
         np.minimum.at(limits, groups, own_limits)
@@ -120,6 +137,13 @@ class _Dealer:
         return {
             sample.name: replace(sample, split=names[place], group=group) for sample, place, group in dealt
         }
+
+    def totals(self, least: float) -> tuple[Ints, Floats]:
+        """Each image's group, and a row for each group: its images, then its objects of each class."""
+        groups = self._groups(least)
+        totals = np.zeros((groups.max() + 1, self.counts.shape[1]))
+        np.add.at(totals, groups, self.counts)
+        return groups, totals
 
     def _groups(self, least: float) -> Ints:
         if least not in self.alike:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+from pydantic import Field
+
 from raydet.config import Section
 
 if TYPE_CHECKING:
@@ -16,20 +18,25 @@ Node = dict[str, Any]
 class Architecture(Section):
     library: Literal["mmrotate", "ultralytics"]
     network: Node  # in the library's own terms; its adapter allows only known layers
+    copies: int = Field(default=1, ge=1, le=10, exclude_if=lambda copies: copies == 1)  # one for each fold
 
     def build(self) -> "Detector":
         """The detector, with arbitrary weights. Nothing is downloaded."""
-        return import_module(f"raydet.detectors.{self.library}.adapter").build(self.network)
+        from raydet.detectors.committee import Committee
+
+        adapter = import_module(f"raydet.detectors.{self.library}.adapter")
+        built = [adapter.build(self.network) for _ in range(self.copies)]
+        return built[0] if self.copies == 1 else Committee(built)
 
     def with_classes(self, count: int) -> Self:
-        """The same network, but for the number of rows that its class layers have."""
+        """One such network, but for the number of rows that its class layers have."""
         if self.library == "ultralytics":
             network = {"built_for": self.network["nc"]} | self.network | {"nc": count}
         else:
             network = rewrite(
                 self.network, lambda node: node | {"num_classes": count} if "num_classes" in node else node
             )
-        return self.model_copy(update={"network": network})
+        return self.model_copy(update={"network": network, "copies": 1})
 
 
 class Model(Section, ABC):

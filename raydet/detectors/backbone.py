@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -102,6 +103,12 @@ def _create(name: str, strides: Sequence[int], **options: Any) -> Any:
     return timm.create_model(name, features_only=True, out_indices=indices, **options)
 
 
+@cache  # the planner asks for each of many plans
+def _channels(name: str, strides: tuple[int, ...]) -> list[int]:
+    with torch.device("meta"):
+        return _create(name, list(strides)).feature_info.channels()
+
+
 class Backbone(nn.Module):
     """(B, 3, H, W) RGB in [0, 1] to one feature map for each of `strides`.
 
@@ -123,8 +130,7 @@ class Backbone(nn.Module):
 
     @staticmethod
     def channels(name: str, strides: Sequence[int]) -> list[int]:
-        with torch.device("meta"):
-            return _create(name, strides).feature_info.channels()
+        return list(_channels(name, tuple(strides)))
 
     def _freeze_first_stage(self) -> None:
         stage = [level["module"] for level in self.body.feature_info.info if level["reduction"] <= 4][-1]

@@ -99,8 +99,14 @@ def _on_image(found: Detections, size: Sequence[int], oriented: bool) -> Detecti
 
 
 def load_detector(spec: MemberSpec, weights: Path, device: torch.device) -> Detector:
-    detector = spec.architecture.build()
+    detector = build_detector(spec, device)
     detector.load_state_dict(load_file(weights))
+    return detector
+
+
+def build_detector(spec: MemberSpec, device: torch.device) -> Detector:
+    """With arbitrary weights."""
+    detector = spec.architecture.build()
     for kernel in detector.parameters():
         if kernel.ndim == 4:  # `Module.to` would also try S2A-Net's five-axis filters, and fail
             kernel.data = kernel.data.contiguous(memory_format=torch.channels_last)

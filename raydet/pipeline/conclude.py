@@ -15,9 +15,11 @@ from raydet.files import write_text
 from raydet.metrics import Scores, evaluate, own_thresholds
 from raydet.pipeline.costs import measure
 from raydet.pipeline.folder import set_aside
+from raydet.planning.folds import validating_on
 from raydet.planning.plan import Plan
 from raydet.report import study_ensemble, write_report
 from raydet.training.job import on_this_node
+from raydet.views import view_key, views_by_member
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,10 @@ def conclude(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, 
     `missing` are the members that failed, each with its cause. This may run on any node.
     """
     log.info("Calibrating, fusing and bundling")
-    first = replace(next(iter(plan.jobs.values())), dataset=plan.inputs.twinned)
+    marked = plan.inputs.twinned
+    if plan.config.data.folds:
+        marked = validating_on(marked, {sample.name for sample in plan.dataset.split("val").samples})
+    first = replace(next(iter(plan.jobs.values())), dataset=marked)
     with on_this_node(first) as here:
         store = here.folder.store
         jobs = {
@@ -59,7 +64,11 @@ def _write_results(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping
             twins,
         )
     found = {
-        split: {name: read_predictions(job.folder.predictions[split], dataset) for name, job in jobs.items()}
+        split: {
+            view_key(name, view): read_predictions(job.folder.prediction(split, view), dataset)
+            for name, job in jobs.items()
+            for view in ("", *job.views)
+        }
         for split, dataset in splits.items()
     }
     val, config = splits["val"], plan.config.ensemble
@@ -92,9 +101,16 @@ def _write_results(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping
         _say_false_alarms(split, truth, [fusion.operating(boxes) for boxes in fused])
     if scores["val"].ensemble.learnt_nothing:
         log.warning("The members have learnt nothing: they find next to none of val's objects.")
-    chosen = {name: (job.spec, job.folder.weights) for name, job in jobs.items() if name in fusion.members}
+    chosen = {
+        name: (job.spec, job.folder.weights)
+        for name, job in jobs.items()
+        if name in views_by_member(fusion.members)
+    }
     fallbacks = fit_fallbacks(val, found["val"], fusion, config)
-    save_bundle(out / "bundle", chosen, fusion, fallbacks, plan.config.serve, plan.inputs.seen)
+    seen = plan.inputs.seen
+    if plan.config.data.folds:  # val's images have trained some fold too
+        seen = dict.fromkeys(seen, "train")
+    save_bundle(out / "bundle", chosen, fusion, fallbacks, plan.config.serve, seen)
     test = (
         (splits["test"], found["test"]) if "test" in splits and scores["test"].ensemble.has_objects else None
     )

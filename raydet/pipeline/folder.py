@@ -14,6 +14,7 @@ from raydet.planning.plan import Plan
 from raydet.planning.record import locked, write_record
 from raydet.safe_yaml import as_yaml
 from raydet.storage import Store
+from raydet.training import checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -24,19 +25,25 @@ RESULTS = ("metrics.json", "bundle", "predictions", "report.html")
 def opened(plan: Plan) -> Iterator[None]:
     """Hold the folder for one run, with the results of any other recipe or data moved out of the way."""
     store = plan.store
-    with locked(store, "run") as record:
-        if record and record["fingerprint"] != plan.fingerprint:
+    with locked(store, "run") as earlier:
+        if earlier and earlier["fingerprint"] != plan.fingerprint:
             set_aside(store)
-        members = {name: f"members/{name}/{job.folder.fingerprint}" for name, job in plan.jobs.items()}
-        write_record(store, "run", plan.fingerprint, plan.naming, members=members)
-        write_text(store.path / "config.yaml", as_yaml(plan.config.model_dump(exclude_none=True)))
-        _write_splits(store.path, plan)
-        plan.inputs.save_survey(store)
-        store.push()
-        store.pull(*(job.folder.path for job in plan.jobs.values()))
+        record(plan)
         yield
         with suppress(OSError):
-            (store.path / "checkpoints").rmdir()  # if every member has ended
+            (store.path / checkpoints.FOLDER).rmdir()  # if every member has ended
+
+
+def record(plan: Plan) -> None:
+    """Write down what the folder is now for. The caller must hold it."""
+    store = plan.store
+    members = {name: f"members/{name}/{job.folder.fingerprint}" for name, job in plan.jobs.items()}
+    write_record(store, "run", plan.fingerprint, plan.naming, members=members)
+    write_text(store.path / "config.yaml", as_yaml(plan.config.model_dump(exclude_none=True)))
+    _write_splits(store.path, plan)
+    plan.inputs.save_survey(store)
+    store.push()
+    store.pull(*plan.folders)
 
 
 def _write_splits(out: Path, plan: Plan) -> None:

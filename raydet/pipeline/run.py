@@ -1,27 +1,36 @@
 """The stages of `raydet run`."""
 
 import logging
+import math
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
+from time import time as now
 
 from raydet.cluster.messages import call_on_a_worker
-from raydet.cluster.resources import Node, Scaling, allocate, local_node, possible_nodes
-from raydet.cluster.start import check_lasting, connected, is_embedded
+from raydet.cluster.start import connected
 from raydet.config import Config, as_config
 from raydet.errors import MemberError, UserError
 from raydet.pipeline import folder
+from raydet.pipeline.clock import counting
 from raydet.pipeline.conclude import Metrics, SplitScores, conclude
-from raydet.planning.inputs import Inputs
-from raydet.planning.plan import Plan, make_plan
-from raydet.storage import Location, Store
+from raydet.pipeline.proposal import Proposal, proposed
+from raydet.pipeline.search import is_due, search, searched
+from raydet.planning.forecast import Hardware
+from raydet.planning.plan import Plan
+from raydet.storage import Location
 from raydet.training.checkpoints import remove_checkpoints
+from raydet.training.folds import join_folds
 from raydet.training.job import Job
 from raydet.training.members import train_members
 from raydet.training.prepare import prepare
+from raydet.training.timetable import Timetable
 
 log = logging.getLogger(__name__)
+
+SEARCH_SHARE = 0.3  # of the time that is not strictly needed: the least that a sweep gets
 
 
 class MissingMembersError(UserError):
@@ -36,36 +45,39 @@ class MissingMembersError(UserError):
         return type(self), (self.failures, self.scores)
 
 
-@dataclass(frozen=True)
-class _Hardware:
-    on_cluster: bool
-    nodes: list[Node]
-    scalings: dict[str, Scaling]  # by member
-
-
 def run(
-    config: Config | Location, data: Location, out: Location, address: str | None = None
+    config: Config | Location | None,
+    data: Location,
+    out: Location,
+    address: str | None = None,
+    *,
+    time: str | None = None,
+    overrides: Sequence[str] = (),
+    started: float | None = None,
 ) -> dict[str, SplitScores]:
     """Train the members, fuse them on val, and write the scores and bundle. Called again, it continues.
 
-    `config` may also be a recipe's name or path. Returns what metrics.json holds: the scores on val, and on
-    test if the data has one. If only some members fail, the rest are bundled before a `MissingMembersError`.
+    `config` may also be a recipe's name or path. With None, raydet plans one. `time`, such as "20m", bounds
+    the call, counted from `started` if that is given, by `time.time`. `overrides` are KEY=VALUE changes.
+
+    Returns what metrics.json holds: the scores on val, and on test if the data has one. If only some members
+    fail, the rest are bundled before a `MissingMembersError`.
     """
-    with _planned(as_config(config), data, out, address) as (plan, hardware):
-        jobs, path, failures = list(plan.jobs.values()), plan.store.path, {}
-        if not all(job.folder.done for job in jobs) or not all(
-            (path / name).exists() for name in folder.RESULTS
-        ):
+    with (
+        proposed(config, data, out, address, _with_time(overrides, time), started) as proposal,
+        _opened(proposal, data) as plan,
+    ):
+        path, failures, hardware = plan.store.path, {}, proposal.forecaster.hardware
+        unfinished = proposal.pending(plan) or not all(job.folder.done for job in plan.jobs.values())
+        if unfinished or not all((path / name).exists() for name in folder.RESULTS):
             folder.set_aside(plan.store)
-            failures = _train(jobs, hardware)
-            if len(failures) == len(jobs):
+            failures = _train(proposal, plan)
+            if len(failures) == len(plan.jobs):
                 raise _together(failures)
-            causes = {name: str(failure) for name, failure in failures.items()}
-            finish = partial(conclude, plan, hardware.scalings, causes)
+            scalings = hardware.scalings(list(plan.jobs.values()))
+            finish = partial(conclude, plan, scalings, {name: str(one) for name, one in failures.items()})
             if hardware.on_cluster:  # on a node like the members', so that they are timed where they run
-                call_on_a_worker(
-                    finish, max(hardware.scalings.values(), key=lambda one: (one.gpus, one.cpus))
-                )
+                call_on_a_worker(finish, max(scalings.values(), key=lambda one: (one.gpus, one.cpus)))
             else:
                 finish()
             plan.store.pull(path / "metrics.json")
@@ -73,6 +85,25 @@ def run(
     if failures:
         raise MissingMembersError(failures, scores)
     return scores
+
+
+def dry_run(
+    config: Config | Location | None,
+    data: Location,
+    out: Location | None = None,
+    address: str | None = None,
+    *,
+    time: str | None = None,
+    overrides: Sequence[str] = (),
+    started: float | None = None,
+) -> str:
+    """The recipe that `run` would follow, as YAML, under its reasons and expected time."""
+    with (
+        nullcontext(out) if out else tempfile.TemporaryDirectory(prefix="raydet-") as place,
+        proposed(config, data, place, address, _with_time(overrides, time), started) as proposal,
+    ):
+        proposal.check_time()
+        return proposal.as_text()
 
 
 def train(
@@ -88,34 +119,43 @@ def train(
         raise UserError(
             f"The recipe has no member called {member!r}. Choose from {', '.join(config.members)}."
         )
-    with _planned(config, data, out, address) as (plan, hardware):
-        chosen = (job for job in plan.jobs.values() if member in (None, job.name))
-        jobs = [replace(job, folder=replace(job.folder, splits={})) for job in chosen]
-        if failures := _train(jobs, hardware):
+    with proposed(config, data, out, address) as proposal, _opened(proposal, data) as plan:
+        jobs = {name: _not_predicting(job) for name, job in plan.jobs.items() if member in (None, name)}
+        if failures := _train(proposal, replace(plan, jobs=jobs)):
             raise _together(failures)
-        return {job.name: plan.store.locate(job.folder.weights) for job in jobs}
+        return {name: plan.store.locate(job.folder.weights) for name, job in jobs.items()}
+
+
+def _with_time(overrides: Sequence[str], time: str | None) -> list[str]:
+    return [*overrides, f"time={str(time)!r}"] if time is not None else list(overrides)
+
+
+def _not_predicting(job: Job) -> Job:
+    return replace(job, folder=replace(job.folder, splits={}), folds=tuple(map(_not_predicting, job.folds)))
 
 
 @contextmanager
-def _planned(
-    config: Config, data: Location, out: Location, address: str | None
-) -> Iterator[tuple[Plan, _Hardware]]:
-    check_lasting(out)
-    config.ensemble.check_members(config.members)
+def _opened(proposal: Proposal, data: Location) -> Iterator[Plan]:
+    """Hold the run folder, and count the time. Yields the plan, after any sweep that it begins with."""
+    plan = proposal.plan
+    _describe(plan)
+    proposal.check_time()
+    for line in [*proposal.reasons, *proposal.expectations()] if proposal.time else ():
+        log.info("%s", line)
     with ExitStack() as stack:
-        if on_cluster := not is_embedded(address):
-            stack.enter_context(connected(address))
-        nodes = possible_nodes() if on_cluster else [local_node()]
-        scalings = allocate({name: member.resources for name, member in config.members.items()}, nodes)
-        store = stack.enter_context(Store.at(out))
-        plan = make_plan(config, Inputs(config, data, out=store, spread=on_cluster), store)
-        _describe(plan)
         stack.enter_context(folder.opened(plan))
-        yield plan, _Hardware(on_cluster, nodes, scalings)
+        if proposal.renews:
+            _reopen(plan)
+        if proposal.time:
+            stack.enter_context(counting(plan.store, proposal.time, proposal.started))
+        if is_due(plan):
+            search(plan, proposal.recipe, data, _search_seconds(proposal))
+            folder.record(plan := searched(plan, proposal.recipe))
+        yield plan
 
 
 def _describe(plan: Plan) -> None:
-    dataset = plan.dataset
+    dataset = plan.inputs.dataset
     counts = ", ".join(f"{len(dataset.split(split).samples)} {split}" for split in ("train", *plan.scored))
     log.info(
         "Images: %s. %s boxes of %s.",
@@ -125,18 +165,53 @@ def _describe(plan: Plan) -> None:
     )
 
 
-def _train(jobs: Sequence[Job], hardware: _Hardware) -> dict[str, MemberError]:
-    for job in jobs:
+def _reopen(plan: Plan) -> None:
+    for member in plan.jobs.values():
+        for job in member.folds or [member]:
+            if job.folder.cut_short:
+                folder.set_aside(plan.store)
+                if member.folds:
+                    member.folder.clear()
+                remove_checkpoints(job.folder)
+                job.folder.reopen()
+
+
+def _search_seconds(proposal: Proposal) -> float | None:
+    if not proposal.time:
+        return None
+    forecast, left = proposal.forecast(proposal.plan), proposal.end - now()
+    return max(left - forecast.whole, SEARCH_SHARE * (left - forecast.least), 1)
+
+
+def _train(proposal: Proposal, plan: Plan) -> dict[str, MemberError]:
+    """Train what is missing, then join the folds. Returns the failures, by member."""
+    hardware, pending = proposal.forecaster.hardware, proposal.pending(plan)
+    for job in plan.trainings:
         if job.folder.done:
-            log.info("%s: trained already, with these settings and data", job.name)
+            log.info("%s: trained already, with these settings and data", job.title)
             remove_checkpoints(job.folder)  # if a kill came just as it ended
         else:
             prepare(job)
-    if not (pending := [job for job in jobs if not job.folder.done]):
+    if not pending and all(job.folder.done for job in plan.jobs.values()):
         return {}
-    scalings = allocate({job.name: job.resources for job in pending}, hardware.nodes)
+    timetable, end = None, math.inf
+    if proposal.time:
+        forecast = proposal.forecast(plan)
+        timetable, end = forecast.training, max(proposal.end, now() + forecast.least) - forecast.after
     with connected():
-        return train_members(pending, scalings, hardware.nodes)
+        failures = _work(pending, hardware, timetable, end)
+        joined = [job for job in plan.jobs.values() if job.folds and job.name not in failures]
+        for job in joined:
+            join_folds(job)
+        return failures | _work([job for job in joined if not job.folder.done], hardware)
+
+
+def _work(
+    jobs: Sequence[Job], hardware: Hardware, timetable: Timetable | None = None, end: float = math.inf
+) -> dict[str, MemberError]:
+    failures = train_members(jobs, hardware.scalings(jobs), hardware.nodes, timetable, end) if jobs else {}
+    names = {job.title: job.name for job in jobs}
+    return {names[title]: failure for title, failure in failures.items()}
 
 
 def _together(failures: Mapping[str, MemberError]) -> MemberError:

@@ -19,7 +19,7 @@ from raydet.data.pixels.levels import Span
 from raydet.data.pixels.similar import with_twins
 from raydet.data.pixels.survey import ImageFacts, Survey
 from raydet.data.seen import USES, Seen, merged, past_uses, read_seen, without_leaks
-from raydet.data.splits import carve
+from raydet.data.splits import carve, deal_folds
 from raydet.errors import UserError
 from raydet.hints import Hints
 from raydet.storage import Location, Store, fetch, is_remote, list_remote
@@ -60,6 +60,8 @@ class Inputs:
         shares = {"val": config.val_share, "test": config.test_share}
         self._survey = self._start_survey(out, spread)
         past = past_uses(whole, self.inherited, self._survey)
+        self._learnt = {name for name, use in past.items() if use == "train"}
+        self._seed, self._folds = config.split_seed, dict[int, list[set[str]]]()
         whole = without_leaks(whole, self.path, past)
         self.labels = carve(whole, self.path, shares, seed=config.split_seed, past=past, survey=self._survey)
 
@@ -124,6 +126,14 @@ class Inputs:
     def twinned(self) -> Dataset:
         """`dataset`, with each val and test image's near-duplicate in an earlier split marked."""
         return with_twins(self.dataset, self._survey)
+
+    def folds(self, count: int) -> list[set[str]]:
+        """The names in each fold of train and val. Images that starting weights have learnt are in none."""
+        if count not in self._folds:
+            pool = (one for one in self.dataset.samples if one.split in USES and one.name not in self._learnt)
+            dataset = replace(self.dataset, samples=tuple(pool))
+            self._folds[count] = deal_folds(dataset, self.path, count, self._seed, self._survey)
+        return self._folds[count]
 
     @cached_property
     def spans(self) -> dict[Path, Span | None]:

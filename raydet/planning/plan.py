@@ -14,6 +14,7 @@ from raydet.data.faults import Faults
 from raydet.data.pixels.levels import Levels, choose_levels, holds, misfit
 from raydet.errors import UserError
 from raydet.inference.spec import MemberSpec, Suppression
+from raydet.planning.folds import in_folds, validating_on
 from raydet.planning.inputs import Inputs, digest
 from raydet.planning.record import read_naming
 from raydet.planning.start import find_start, identity, resolve
@@ -30,13 +31,22 @@ REVISION = 2  # raised when the same weights would give other boxes or another f
 @dataclass(frozen=True)
 class Plan:
     config: Config  # with every model's defaults filled in
-    dataset: Dataset
+    dataset: Dataset  # with folds, val is all of their images
     scored: tuple[str, ...]  # val, and test if there is one
     jobs: dict[str, Job]
     fingerprint: str  # of all that decides the run's results
     store: Store  # the run folder
     inputs: Inputs
     naming: Suppression  # see `read_naming`
+
+    @property
+    def trainings(self) -> list[Job]:
+        """Each member's job, or those of its folds."""
+        return [job for member in self.jobs.values() for job in member.folds or [member]]
+
+    @property
+    def folders(self) -> list[Path]:
+        return [job.folder.path for member in self.jobs.values() for job in (member, *member.folds)]
 
 
 def make_plan(
@@ -53,6 +63,7 @@ def make_plan(
     levels = _levels(config.data, inputs, own_network)
     scored: tuple[str, ...] = tuple(split for split in ("val", "test") if split in contents)
 
+    folds = inputs.folds(config.data.folds) if config.data.folds else []
     members, jobs = {}, {}
     for name, member in config.members.items():
         start, (model, spec) = starts[name], resolved[name]
@@ -65,12 +76,20 @@ def make_plan(
             fingerprint=training_digest(spec.suppressing(naming), start, member.train, contents),
             splits={split: digest([contents[split], REVISION]) for split in scored},
             suffix="" if spec.suppression == naming else f"-{digest(spec.suppression.model_dump())}",
+            views=tuple(dict.fromkeys(member.views)),
         )
         jobs[name] = Job(name, spec, start, member.train, member.resources, dataset, inputs.mirrors, folder)
+        if folds:
+            jobs[name] = in_folds(jobs[name], folds)
 
     folders = {name: job.folder.fingerprint + job.folder.suffix for name, job in jobs.items()}
     groups = [sample.group for sample in dataset.samples]  # they decide the fusion's folds
     settings = config.model_dump(include={"ensemble", "serve"})
+    if views := {name: job.views for name, job in jobs.items() if job.views}:
+        settings["views"] = views
+    if folds:
+        settings["folds"] = list(map(sorted, folds))
+        dataset = validating_on(dataset, set().union(*folds))
     fingerprint = digest([folders, contents, groups, settings, REVISION])
     config = config.model_copy(update={"members": members})
     return Plan(config, dataset, scored, jobs, fingerprint, store, inputs, naming)

@@ -15,7 +15,12 @@ from raydet.safe_yaml import read_yaml
 from raydet.storage import Store
 
 FORMAT_VERSION = 2
-LARGE = ("members", "checkpoints", "earlier")  # of a remote folder, only the parts in use are copied
+LARGE = (
+    "members",
+    "checkpoints",
+    "earlier",
+    "search",
+)  # of a remote folder, only the parts in use are copied
 
 
 @contextmanager

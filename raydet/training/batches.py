@@ -1,27 +1,39 @@
 """An epoch's batches. Seed, epoch and position decide every view, whatever the workers or restarts."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from raydet.boxes import Detections, Ints
+from raydet.boxes import Detections, Floats, Ints
 from raydet.config import TrainConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.pixels.augment import Labelled, augment
 from raydet.data.pixels.crowds import without_crowds
-from raydet.data.pixels.images import read_image
+from raydet.data.pixels.images import Pixels, read_image
 from raydet.data.pixels.levels import Levels
 from raydet.data.pixels.resize import Resize, stack
 from raydet.data.pixels.tiles import Tiling, cut, for_training, objects_in, windows
 
 Batch = tuple[torch.Tensor, list[Detections]]
+Item = tuple[Sample, Ints | None]  # an image, or a tile of it
+Resized = tuple[Pixels, Detections, Floats]  # with the objects of the whole image, and the resizing's matrix
+Mistakes = Mapping[str, Detections]  # the boxes that were found on empty images, by their names
+
+DECOY = -1  # the label of a mistake, which draws crops to itself as an object does
+SMALL_MISTAKE = 0.02  # the score that an image is taken to have at least, so that none is never shown
+CACHE_BYTES = 1 << 29  # in each process
 
 
 class Epoch(torch.utils.data.Dataset[Batch]):
-    """One worker's share of each batch. Every image is shown, and the last batch is filled with repeats."""
+    """One worker's share of each batch. Every image is shown, and the last batch is filled with repeats.
+
+    With `config.empty_share`, only some empty images are shown, and those with `mistakes` most often.
+    Epochs that are given one `cache` keep the first resized images in it.
+    """
 
     def __init__(
         self,
@@ -33,10 +45,13 @@ class Epoch(torch.utils.data.Dataset[Batch]):
         workers: int = 1,
         tiling: Tiling | None = None,
         levels: Levels = None,
+        mistakes: Mapping[str, Detections] = {},
+        cache: "Cache | None" = None,
     ) -> None:
         self.dataset, self.resize, self.config, self.epoch = dataset, resize, config, epoch
         rng = np.random.default_rng([config.seed, epoch])
-        self.levels, self.items = levels, _items(dataset, tiling, rng)
+        self.levels, self.items = levels, _shown(_items(dataset, tiling, rng), config, mistakes, rng)
+        self.mistakes, self.cache = mistakes, cache or Cache()
         self.order = rng.permutation(len(self.items))
         steps = math.ceil(len(self.items) / config.batch_size)
         self.positions = np.arange(steps * config.batch_size).reshape(steps, workers, -1)[:, rank]
@@ -51,18 +66,40 @@ class Epoch(torch.utils.data.Dataset[Batch]):
     def _view(self, position: int) -> Labelled:
         rng = np.random.default_rng([self.config.seed, self.epoch, position + 1])
         first = self._read(self.order[position % len(self.order)])
-        return augment(
+        image, objects = augment(
             first, lambda: self._read(rng.choice(self.order)), self.config.augment, self.dataset.oriented, rng
         )
+        return image, objects[objects.labels != DECOY]
 
     def _read(self, index: int) -> Labelled:
         sample, window = self.items[index]
+        key = sample.name, None if window is None else window.tobytes()
+        image, objects, matrix = self.cache.get(key, lambda: self._resized(sample, window))
+        if mistakes := self.mistakes.get(sample.name):
+            objects = replace(mistakes, labels=np.full(len(mistakes), DECOY))
+        return image, (objects if window is None else objects_in(objects, window)).transform(matrix)
+
+    def _resized(self, sample: Sample, window: Ints | None) -> Resized:
         assert sample.path, "checked before training"
         image, objects = without_crowds(read_image(sample.path, self.levels), sample.objects)
-        if window is not None:
-            image, objects = cut(image, window), objects_in(objects, window)
-        image, matrix = self.resize.apply(image)
-        return image, objects.transform(matrix)
+        image, matrix = self.resize.apply(image if window is None else cut(image, window).copy())
+        return image, objects, matrix
+
+
+class Cache:
+    """It never drops an image for another: under a shuffle, that would gain nothing."""
+
+    def __init__(self) -> None:
+        self.held: dict[Hashable, Resized] = {}
+        self.room = CACHE_BYTES
+
+    def get(self, key: Hashable, make: Callable[[], Resized]) -> Resized:
+        if key in self.held:
+            return self.held[key]
+        made = make()
+        if made[0].nbytes <= self.room:
+            self.held[key], self.room = made, self.room - made[0].nbytes
+        return made
 
 
 def stream(
@@ -94,18 +131,37 @@ class _Epochs(torch.utils.data.Dataset[Batch]):
         return self.current[step]
 
 
-def _items(
-    dataset: Dataset, tiling: Tiling | None, rng: np.random.Generator
-) -> list[tuple[Sample, Ints | None]]:
+def _items(dataset: Dataset, tiling: Tiling | None, rng: np.random.Generator) -> list[Item]:
     """Whole images, or tiles of them. Their number does not depend on `rng`."""
     if tiling is None:
         return [(sample, None) for sample in dataset.samples]
-    items: list[tuple[Sample, Ints | None]] = []
+    items: list[Item] = []
     for sample in dataset.samples:
         assert sample.size, "measured before training"
         items += [(sample, tile) for tile in for_training(sample.objects, windows(tiling, *sample.size), rng)]
     return items
 
 
+def _shown(
+    items: list[Item], config: TrainConfig, mistakes: Mistakes, rng: np.random.Generator
+) -> list[Item]:
+    """The items of images with objects, and as many of the others as `config.empty_share` allows."""
+    if config.empty_share is None:
+        return items
+    busy, empty = (
+        [one for one in items if len(one[0].objects)],
+        [one for one in items if not len(one[0].objects)],
+    )
+    count = round(len(busy) * config.empty_share / (1 - config.empty_share))
+    if count >= len(empty):
+        return items
+    worst = (mistakes.get(sample.name, Detections.of()).scores.max(initial=0) for sample, _ in empty)
+    odds = SMALL_MISTAKE + np.fromiter(worst, float)
+    return busy + [
+        empty[index] for index in rng.choice(len(empty), count, replace=False, p=odds / odds.sum())
+    ]
+
+
 def steps_per_epoch(dataset: Dataset, config: TrainConfig, tiling: Tiling | None = None) -> int:
-    return math.ceil(len(_items(dataset, tiling, np.random.default_rng(0))) / config.batch_size)
+    rng = np.random.default_rng(0)
+    return math.ceil(len(_shown(_items(dataset, tiling, rng), config, {}, rng)) / config.batch_size)

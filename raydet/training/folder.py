@@ -6,11 +6,13 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from raydet.storage import Store
+from raydet.views import view_key
 
 
 class History(BaseModel):
     loss: list[float] = []  # each epoch's mean
     val_map50: dict[int, float] = {}  # by epoch, from 1
+    stopped_at: int | None = None  # the steps that it has had, if time ended it before its epochs did
 
     @property
     def best_epoch(self) -> int:
@@ -25,6 +27,7 @@ class MemberFolder:
     fingerprint: str  # of all that decides the weights, so that a stale result can never be found here
     splits: dict[str, str]  # those to predict on, each with a fingerprint of its content
     suffix: str  # of the prediction files: it tells the settings that decide only them
+    views: tuple[str, ...] = ()  # to predict through, beside the plain one
 
     @property
     def path(self) -> Path:
@@ -48,9 +51,13 @@ class MemberFolder:
     def history_file(self) -> Path:
         return self.path / "history.json"
 
+    def prediction(self, split: str, view: str = "") -> Path:
+        return self.path / f"{view_key(f'{split}-{self.splits[split]}{self.suffix}', view)}.csv"
+
     @property
     def predictions(self) -> dict[str, Path]:
-        return {split: self.path / f"{split}-{key}{self.suffix}.csv" for split, key in self.splits.items()}
+        """Those of the plain view, by split."""
+        return {split: self.prediction(split) for split in self.splits}
 
     def val_after(self, epoch: int) -> Path:
         """The val predictions of a pause."""
@@ -60,8 +67,26 @@ class MemberFolder:
     def done(self) -> bool:
         return self.weights.exists() and not self.missing_predictions()
 
-    def missing_predictions(self) -> dict[str, Path]:
-        return {split: path for split, path in self.predictions.items() if not path.exists()}
+    @property
+    def cut_short(self) -> bool:
+        return self.weights.exists() and self.history().stopped_at is not None
+
+    def missing_predictions(self) -> dict[tuple[str, str], Path]:
+        """By split and view."""
+        paths = {
+            (split, view): self.prediction(split, view) for split in self.splits for view in ("", *self.views)
+        }
+        return {key: path for key, path in paths.items() if not path.exists()}
+
+    def reopen(self) -> None:
+        """Make the weights of a training that was cut short the start of more."""
+        self.store.remove(*self.path.glob("*.csv"))
+        self.weights.replace(self.initial)
+        self.store.push()
+
+    def clear(self) -> None:
+        """Remove the files that are made from the folds', when those are about to change."""
+        self.store.remove(*self.path.glob("*.csv"), self.weights)
 
     def history(self) -> History:
         return History.model_validate_json(self.history_file.read_bytes())

@@ -29,6 +29,21 @@ class Job:
     mirrors: list[Mirror]  # `dataset` points into the driver's copies of these
     folder: MemberFolder
     pause: int | None = None  # stop after this epoch, and predict on val
+    deadline: float | None = None  # by `time.time`, for its last prediction
+    folds: tuple["Job", ...] = ()  # if there are any, they are trained in its place
+
+    @property
+    def title(self) -> str:
+        """The member's name, and that of the fold if this is one."""
+        return self.folder.member
+
+    @property
+    def frozen(self) -> bool:
+        return isinstance(self.start, BundledMember) and self.start.frozen
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        return self.folder.views
 
 
 @contextmanager

@@ -22,10 +22,12 @@ STEADY_STEPS = 10
 
 
 class Learner:
-    def __init__(self, detector: Detector, config: TrainConfig, steps_per_epoch: int) -> None:
+    def __init__(self, detector: Detector, config: TrainConfig, steps_per_epoch: int, first: int = 0) -> None:
+        """`first` is the step of the schedule to begin at, for weights that have had that many."""
         self.device = next(detector.parameters()).device
         self.detector, self.config = detector.train(), with_defaults(config, detector)
         self.steps, self.steps_per_epoch = 0, steps_per_epoch
+        self.first, self.passed = first, float(first)  # steps of the schedule; see `hurry`
         self.average = deepcopy(detector).eval().requires_grad_(False)  # before `use_half`: it stays fp32
         dtype = half_type(self.device) if config.precision == "auto" else None
         if dtype:
@@ -57,7 +59,23 @@ class Learner:
     @property
     def lr(self) -> float:
         assert self.config.lr
-        return self.config.lr * rate(self.config, self.steps, self.steps_per_epoch)
+        return self.config.lr * rate(self.config, self.passed, self.steps_per_epoch, self.steps, self.first)
+
+    @property
+    def steps_left(self) -> float:
+        """Of the schedule."""
+        return self.config.epochs * self.steps_per_epoch - self.passed
+
+    @property
+    def hurried(self) -> bool:
+        return self.passed > self.first + self.steps
+
+    def hurry(self, steps: float) -> None:
+        """Pass over as much of the schedule as lets this many steps, each with this call, end it."""
+        if steps < 1:
+            self.passed += self.steps_left
+        elif steps < self.steps_left:
+            self.passed += self.steps_left / steps - 1
 
     @property
     def _memory(self) -> float:
@@ -108,6 +126,7 @@ class Learner:
         self.scaler.update()
         self.detector.after_step()
         self.steps += 1
+        self.passed += 1
         self._update_average()
         return losses
 
@@ -127,10 +146,12 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: getattr(self, name).state_dict() for name in _STATEFUL}
-        return {"steps": self.steps, "fixed_statistics": self.fixed_statistics, **parts}
+        place = {"steps": self.steps, "first": self.first, "passed": self.passed}
+        return {**place, "fixed_statistics": self.fixed_statistics, **parts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps = state["steps"]
+        self.first, self.passed = state.get("first", 0), state.get("passed", self.steps)
         if state.get("fixed_statistics"):
             self.fix_statistics()
         for name in _STATEFUL:

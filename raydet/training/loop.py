@@ -1,8 +1,8 @@
 """Train one member to the end, from wherever it stopped."""
 
+import math
 import time
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from contextlib import closing
 from copy import deepcopy
 from functools import partial
@@ -13,9 +13,8 @@ import torch
 
 from raydet.boxes import Detections
 from raydet.bundle.member import BundledMember
-from raydet.data.dataset import Dataset, Sample
+from raydet.data.dataset import Dataset
 from raydet.data.io.predictions import write_predictions
-from raydet.data.pixels.images import Pixels, read_image
 from raydet.detectors.protocol import Detector, as_input
 from raydet.errors import MemberError
 from raydet.files import write_text
@@ -23,14 +22,18 @@ from raydet.inference.member import Member, load_detector, save_weights
 from raydet.inference.spec import MemberSpec, Suppression
 from raydet.metrics import evaluate
 from raydet.training import group
-from raydet.training.batches import Batch, Epoch, steps_per_epoch, stream
+from raydet.training.batches import Batch, Cache, Epoch, Mistakes, steps_per_epoch, stream
 from raydet.training.folder import History
 from raydet.training.job import Job
 from raydet.training.learner import Learner
-from raydet.training.progress import Progress, validates
-from raydet.training.session import Session
+from raydet.training.pace import Pace
+from raydet.training.predictions import find_mistakes, predict, seconds_an_image
+from raydet.training.progress import Progress
+from raydet.training.session import Session, State
+from raydet.views import View
 
-GPU_BATCH = 4  # images
+STAGES = 3  # of the schedule: between them, the empty images are searched for mistakes
+SEARCHED = 3  # times the images of an epoch, at most
 
 
 def work(job: Job, device: torch.device, session: Session | None = None) -> None:
@@ -40,127 +43,183 @@ def work(job: Job, device: torch.device, session: Session | None = None) -> None
     trained, missing = group.gather((folder.weights.exists(), folder.missing_predictions()))[0]
     if trained and job.pause:
         return
+    known = {}
     if trained:
-        detector = load_detector(job.spec, folder.weights, device)
+        detector, epoch = load_detector(job.spec, folder.weights, device), 0
     else:
-        detector, epoch = _train(job, device, session)
+        training = _Training(job, device, session)
+        detector, epoch = training.run(), len(training.history.loss)
+        known = {("val", ""): training.on_val}
         if job.pause:  # a job with other prediction settings may have trained beyond it
-            missing = {"val": folder.val_after(epoch)} if epoch == job.pause else {}
-    for split, path in missing.items():
+            missing = {("val", ""): folder.val_after(epoch)} if epoch == job.pause else {}
+    for (split, view), path in missing.items():
         dataset = job.dataset.split(split)
         if group.rank() == 0 and not job.pause:
-            session.show(job.train.epochs, 1, f"predicting on {split}")
-        found = _predict(Member(job.spec, detector), dataset)
+            session.show(epoch, 1, f"predicting on {split}")
+        found = known.get((split, view)) or predict(Member(job.spec, detector).viewed(view), dataset.samples)
         if group.rank() == 0:
             write_predictions(
                 path, dataset.classes, zip((s.name for s in dataset.samples), found, strict=True)
             )
 
 
-def _train(job: Job, device: torch.device, session: Session) -> tuple[Detector, int]:
-    """Returns the best epoch's detector, or at a pause the last one's; and the number of finished epochs."""
-    train, val, folder = job.dataset.split("train"), job.dataset.split("val"), job.folder
-    steps, spec = steps_per_epoch(train, job.train, job.spec.tiling), _for_validation(job.spec, val)
-    learner = Learner(load_detector(spec, folder.initial, device), job.train, steps)
-    history, best = History(), None
-    if saved := session.load():
-        learner.load_state_dict(saved.pop("learner"))
-        history, best = History(**saved["history"]), saved["best"]
-    elif isinstance(job.start, BundledMember):
-        # Weights that work here rely on their norms' statistics, which a few batches, or padded ones, would
-        # replace at any learning rate. Weights from unlike images learn faster with new statistics.
-        found = _predict(Member(spec, learner.average), val)
-        if not evaluate(val.truth, found, val.classes).learnt_nothing:
-            learner.fix_statistics()
+class _Training:
+    def __init__(self, job: Job, device: torch.device, session: Session) -> None:
+        self.job, self.session, self.device = job, session, device
+        self.train, self.val = job.dataset.split("train"), job.dataset.split("val")
+        self.steps = steps_per_epoch(self.train, job.train, job.spec.tiling)
+        self.pace = Pace(job.deadline, self._time_ending)
+        self.best: State | None = None
+        self.on_val: list[Detections] | None = None  # the boxes of what `run` returns, if they are at hand
+        self.mistakes: Mistakes = {}
 
-    epochs = range(len(history.loss) + 1, (job.pause or job.train.epochs) + 1)
-    views = partial(
-        Epoch,
-        train,
-        spec.resize,
-        job.train,
-        rank=group.rank(),
-        workers=group.size(),
-        tiling=spec.tiling,
-        levels=spec.levels,
-    )
-    with (
-        closing(Progress(job, session, steps, learner.steps + 1)) as progress,
-        closing(stream(views, epochs, device)) as batches,
-    ):
-        for epoch in epochs:
-            history.loss.append(_train_epoch(job, learner, islice(batches, steps), epoch, progress))
-            metrics = {"epoch": epoch, "loss": history.loss[-1]}
-            if validates(job, epoch):
-                metrics["val_map50"] = history.val_map50[epoch] = _validate(spec, learner, val, progress)
-                if history.best_epoch == epoch:
-                    best = deepcopy(learner.average.state_dict())
-            state = {"learner": learner.state_dict(), "history": history.model_dump(), "best": best}
-            session.save(state, metrics)
+        saved, folder = session.load(), job.folder
+        self.history = folder.history() if folder.history_file.exists() and not saved else History()
+        spec = _for_validation(job.spec, self.val)
+        detector = load_detector(spec, folder.initial, device)
+        self.learner = Learner(detector, job.train, self.steps, first=self.history.stopped_at or 0)
+        self.member = Member(spec, self.learner.average)
+        if saved:
+            self._restore(saved)
+            return
+        if self.history.stopped_at:  # it goes on from its best weights so far, which stay in the running
+            self.best = deepcopy(self.learner.average.state_dict())
+        else:
+            self.history = History()
+        if isinstance(job.start, BundledMember):
+            # Weights that work here rely on their norms' statistics, which a few batches, or padded ones,
+            # would replace at any learning rate. Weights from unlike images learn faster with new statistics.
+            found = predict(self.member, self.val.samples)
+            if not evaluate(self.val.truth, found, self.val.classes).learnt_nothing:
+                self.learner.fix_statistics()
 
-    if not job.pause:
-        assert best, "the last epoch is always validated"
-        learner.average.load_state_dict(best)
+    def run(self) -> Detector:
+        """Returns the best epoch's detector, or at a pause the last one's."""
+        job, learner, cache = self.job, self.learner, Cache()
+        with closing(Progress(job, self.session, self.steps, learner.steps + 1)) as progress:
+            while epochs := self._epochs_to_come():
+                views = partial(
+                    Epoch,
+                    self.train,
+                    job.spec.resize,
+                    job.train,
+                    rank=group.rank(),
+                    workers=group.size(),
+                    tiling=job.spec.tiling,
+                    levels=job.spec.levels,
+                    mistakes=(mistakes := self.mistakes),
+                    cache=cache,
+                )
+                with closing(stream(views, epochs, self.device)) as batches:
+                    while self._epochs_to_come() and self.mistakes is mistakes:
+                        self._epoch(islice(batches, self.steps), progress)
+        if not job.pause:
+            self._finish()
+        return learner.average
+
+    def _epochs_to_come(self) -> range:
+        done = len(self.history.loss)
+        return range(done + 1, (self.job.pause or done + math.ceil(self.learner.steps_left / self.steps)) + 1)
+
+    def _epoch(self, batches: Iterable[Batch], progress: Progress) -> None:
+        learner, config, before = self.learner, self.job.train, self.learner.passed
+        epoch = progress.epoch = len(self.history.loss) + 1
+        self.history.loss.append(self._learn(batches, epoch, progress))
+        metrics, last = {"epoch": epoch, "loss": self.history.loss[-1]}, learner.steps_left <= 0
+
+        def is_due(every: float) -> bool:
+            crossed = learner.passed // every > before // every
+            return crossed and (not learner.hurried or self.pace.can_spare_a_chore())
+
+        with self.pace.chore():
+            if last or is_due(config.val_every * self.steps):
+                metrics["val_map50"] = self._validate(epoch, progress)
+            if config.empty_share and not last and is_due(config.epochs * self.steps / STAGES):
+                progress.show("looking for false alarms")
+                learner.agree()
+                most = SEARCHED * self.steps * config.batch_size
+                self.mistakes = {**self.mistakes, **find_mistakes(self.member, self.train, most, epoch)}
+            if self.pace.should_save() or last:
+                self.session.save(self._state(), metrics)
+
+    def _learn(self, batches: Iterable[Batch], epoch: int, progress: Progress) -> float:
+        """Returns the mean loss."""
+        job, learner, before = self.job, self.learner, self.learner.steps
+        total = torch.zeros((), device=self.device)
+        for images, targets in batches:
+            lr = learner.lr
+            try:
+                losses = learner.step(as_input(images, self.device), targets)
+            except FloatingPointError:
+                raise MemberError(
+                    f"{job.name}: training diverged in epoch {epoch}: the loss or its gradient is not "
+                    f"finite. Lower members.{job.name}.train.lr, which is {learner.config.lr:g}."
+                ) from None
+            total += sum(losses.values())
+            learner.hurry(fit := self.pace.steps_that_fit())
+            progress.step(learner.steps, lr, losses, max(min(learner.steps_left, fit), 0))
+            if learner.steps_left <= 0:
+                break
+        learner.detector.after_epoch(
+            min(int(learner.passed // self.steps), job.train.epochs), job.train.epochs
+        )
+        progress.log(learner.steps, learner.detector.statistics())
+        return float(np.mean(group.gather(float(total)))) / (learner.steps - before)
+
+    def _validate(self, epoch: int, progress: Progress) -> float:
+        started = time.monotonic()
+        progress.show("validating")
+        self.learner.agree()
+        found = predict(self.member, self.val.samples)
+        map50 = self.history.val_map50[epoch] = evaluate(self.val.truth, found, self.val.classes).map50
+        progress.validated(self.learner.steps, map50, time.monotonic() - started)
+        if self.history.best_epoch == epoch:
+            self.best = deepcopy(self.learner.average.state_dict())
+        if self.member.spec == self.job.spec and (
+            epoch == self.job.pause if self.job.pause else self.history.best_epoch == epoch
+        ):
+            self.on_val = found
+        return map50
+
+    def _time_ending(self) -> float:
+        """The seconds of the last validation, and of the other predictions that are missing."""
+        passes = {("val", ""), *self.job.folder.missing_predictions()}
+        images = sum(
+            len(self.job.dataset.split(split).samples) * View.parse(view).zoom ** 2 for split, view in passes
+        )
+        return images * seconds_an_image(self.member, self.val.samples)
+
+    def _finish(self) -> None:
+        learner, folder = self.learner, self.job.folder
+        assert self.best, "the last epoch is always validated"
+        learner.average.load_state_dict(self.best)
+        self.history.stopped_at = learner.first + learner.steps if learner.hurried else None
         if group.rank() == 0:
-            write_text(folder.history_file, history.model_dump_json(indent=1))
-            save_weights(best, folder.weights)
+            write_text(folder.history_file, self.history.model_dump_json(indent=1))
+            save_weights(self.best, folder.weights)
             folder.checkpoint.unlink(missing_ok=True)
             folder.initial.unlink()
-    return learner.average, len(history.loss)
+
+    def _state(self) -> State:
+        mistakes = {
+            name: [found.boxes.tolist(), found.scores.tolist()] for name, found in self.mistakes.items()
+        }
+        history = self.history.model_dump()
+        return {
+            "learner": self.learner.state_dict(),
+            "history": history,
+            "best": self.best,
+            "mistakes": mistakes,
+        }
+
+    def _restore(self, saved: State) -> None:
+        self.learner.load_state_dict(saved.pop("learner"))
+        self.history, self.best = History(**saved["history"]), saved["best"]
+        mistakes = saved.get("mistakes", {}).items()
+        self.mistakes = {name: Detections.of(boxes, scores=scores) for name, (boxes, scores) in mistakes}
 
 
 def _for_validation(spec: MemberSpec, val: Dataset) -> MemberSpec:
     """The best epoch must not depend on the settings that decide only prediction."""
     most = max(len(sample.objects) for sample in val.samples)
     return spec.suppressing(Suppression(max_boxes=max(Suppression().max_boxes, 3 * most)))
-
-
-def _train_epoch(
-    job: Job, learner: Learner, batches: Iterable[Batch], epoch: int, progress: Progress
-) -> float:
-    """Returns the mean loss."""
-    total = torch.zeros((), device=learner.device)
-    for images, targets in batches:
-        lr = learner.lr
-        try:
-            losses = learner.step(as_input(images, learner.device), targets)
-        except FloatingPointError:
-            raise MemberError(
-                f"{job.name}: training diverged in epoch {epoch}: the loss or its gradient is not finite. "
-                f"Lower members.{job.name}.train.lr, which is {learner.config.lr:g}."
-            ) from None
-        total += sum(losses.values())
-        progress.step(learner.steps, lr, losses)
-    learner.detector.after_epoch(epoch, job.train.epochs)
-    progress.log(learner.steps, learner.detector.statistics())
-    return float(np.mean(group.gather(float(total)))) / learner.steps_per_epoch
-
-
-def _validate(spec: MemberSpec, learner: Learner, val: Dataset, progress: Progress) -> float:
-    started = time.monotonic()
-    progress.show("validating")
-    learner.agree()
-    found = _predict(Member(spec, learner.average), val)
-    map50 = evaluate(val.truth, found, val.classes).map50
-    progress.validated(learner.steps, map50, time.monotonic() - started)
-    return map50
-
-
-def _predict(member: Member, dataset: Dataset) -> list[Detections]:
-    """Each worker predicts a share of the images. A GPU takes several at once, while the next are decoded."""
-    at_once = GPU_BATCH if next(member.detector.parameters()).is_cuda else 1
-
-    def read(sample: Sample) -> Pixels:
-        assert sample.path, "checked before training"
-        return read_image(sample.path, member.spec.levels)
-
-    def share(samples: Sequence[Sample]) -> list[Detections]:
-        found: list[Detections] = []
-        with ThreadPoolExecutor(at_once) as decoders:
-            ahead = decoders.map(read, samples[:at_once])
-            for end in range(at_once, len(samples) + at_once, at_once):
-                images, ahead = list(ahead), decoders.map(read, samples[end : end + at_once])
-                found += member.predict_batch(images)
-        return found
-
-    return group.share_out(share, dataset.samples)

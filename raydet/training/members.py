@@ -1,6 +1,9 @@
 """Each member on its own Ray Train worker group, side by side as far as resources allow."""
 
+import math
+import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import ray
 from ray.util.queue import Queue
@@ -11,36 +14,48 @@ from raydet.errors import MemberError
 from raydet.training.bars import ProgressBars
 from raydet.training.checkpoints import remove_checkpoints, saved_files
 from raydet.training.job import Job
+from raydet.training.timetable import Timetable
 
 
 def train_members(
-    jobs: Sequence[Job], scalings: Mapping[str, Scaling], nodes: Sequence[Node]
+    jobs: Sequence[Job],
+    scalings: Mapping[str, Scaling],
+    nodes: Sequence[Node],
+    timetable: Timetable | None = None,
+    end: float = math.inf,
 ) -> dict[str, MemberError]:
-    """Run prepared jobs to their end, starting them in order, and return the failures by member.
+    """Run prepared jobs to their end, starting them in order, and return the failures by title.
 
-    `nodes` are the cluster at its largest. Ray must be connected.
+    `scalings` are by title too, and `nodes` are the cluster at its largest. A `timetable` decides the order
+    instead, and shares out the time until `end`. Ray must be connected.
     """
     launcher = ray.remote(max_concurrency=len(jobs), **beside_driver())(_Launcher).remote()
-    waiting, running, failures = list(jobs), dict[ray.ObjectRef, Job](), {}
+    waiting, running, failures, ended = list(jobs), dict[ray.ObjectRef, Job](), {}, set[str]()
     try:
-        with ProgressBars([job.name for job in jobs]) as bars, receiving(bars.update) as queue:
+        with ProgressBars([job.title for job in jobs]) as bars, receiving(bars.update) as queue:
             while waiting or running:
                 # Ray would queue them too, but every queued trainer holds several processes.
                 for job in list(waiting):
-                    if fit_together([scalings[other.name] for other in [*running.values(), job]], nodes):
+                    if timetable and not timetable.is_next(job.title, ended):
+                        continue
+                    if fit_together([scalings[other.title] for other in [*running.values(), job]], nodes):
                         waiting.remove(job)
-                        bars.say(job.name, f"{_stage(job)} on {scalings[job.name]}")
-                        running[launcher.fit.remote(job, scalings[job.name], queue)] = job
-                _say_what_is_lacking(bars, {job.name: scalings[job.name] for job in running.values()})
-                for ended in ray.wait(list(running), timeout=1)[0]:
-                    job = running.pop(ended)
+                        bars.say(job.title, f"{_stage(job)} on {scalings[job.title]}")
+                        now = time.time()
+                        deadline = now + timetable.share(job.title, end - now) if timetable else None
+                        timed = replace(job, deadline=deadline, folds=())
+                        running[launcher.fit.remote(timed, scalings[job.title], queue)] = job
+                _say_what_is_lacking(bars, {job.title: scalings[job.title] for job in running.values()})
+                for task in ray.wait(list(running), timeout=1)[0]:
+                    job = running.pop(task)
+                    ended.add(job.title)
                     try:
-                        result_of(ended)
+                        result_of(task)
                     except MemberError as failure:
-                        failures[job.name] = failure
-                        bars.end(job.name, f"failed: {str(failure).removeprefix(f'{job.name}: ')}")
+                        failures[job.title] = failure
+                        bars.end(job.title, f"failed: {str(failure).removeprefix(f'{job.name}: ')}")
                     else:
-                        bars.end(job.name, f"done: {_collect(job)}")
+                        bars.end(job.title, f"done: {_collect(job)}")
     finally:
         ray.kill(launcher)
     return failures
@@ -58,7 +73,8 @@ class _Launcher:
 def _stage(job: Job) -> str:
     if job.folder.weights.exists():
         return "predicting"
-    return "continuing" if job.folder.checkpoint.exists() or saved_files(job.folder)[1] else "starting"
+    begun = job.folder.checkpoint.exists() or job.folder.history_file.exists() or saved_files(job.folder)[1]
+    return "continuing" if begun else "starting"
 
 
 def _say_what_is_lacking(bars: ProgressBars, running: Mapping[str, Scaling]) -> None:
@@ -76,4 +92,6 @@ def _collect(job: Job) -> str:
     remove_checkpoints(job.folder)
     history = job.folder.history()
     best = history.best_epoch
+    if job.folds:
+        return f"mean val mAP50 of its folds {history.val_map50[best]:.3f}"
     return f"val mAP50 {history.val_map50[best]:.3f}, from epoch {best}" if best else "frozen"

@@ -30,11 +30,17 @@ def make_optimizer(detector: Detector, config: TrainConfig) -> torch.optim.Optim
     return torch.optim.AdamW(groups, betas=(config.momentum, 0.999), fused=True)
 
 
-def rate(config: TrainConfig, step: int, steps_per_epoch: int) -> float:
-    """The share of `lr` at a step, counted from 0. Warm-up takes at most a quarter of the run."""
+def rate(
+    config: TrainConfig, step: float, steps_per_epoch: int, taken: int | None = None, first: int = 0
+) -> float:
+    """The share of `lr` at a step of the schedule, counted from 0. Warm-up takes at most a quarter of it.
+
+    A training that hurries has `taken` fewer steps than it has passed, and a renewed one began at `first`.
+    """
     total = config.epochs * steps_per_epoch
-    warmup = min(config.warmup_steps, total // 4)
-    warm = config.warmup_from + (1 - config.warmup_from) * step / warmup if step < warmup else 1.0
+    spans = [(step if taken is None else taken, config.warmup_steps), (step - first, (total - first) // 4)]
+    warmed = max(done / span if done < span else 1.0 for done, span in spans)
+    warm = config.warmup_from + (1 - config.warmup_from) * warmed if warmed < 1 else 1.0
     if config.schedule == "step":
         return warm * 0.1 ** sum(step >= epoch * steps_per_epoch for epoch in config.decay_epochs)
     left = (1 + math.cos(math.pi * step / total)) / 2 if config.schedule == "cosine" else 1 - step / total

@@ -8,6 +8,7 @@ import torch
 
 from raydet.boxes import Detections
 from raydet.bundle.member import BundledMember
+from raydet.detectors.committee import Committee
 from raydet.detectors.protocol import Detector, FetchError
 from raydet.detectors.transfer import transfer
 from raydet.errors import UserError
@@ -39,7 +40,7 @@ def prepare(job: Job) -> None:
             "their upright hulls and scored against the oriented boxes, so tilted objects will cost it.",
             job.name,
         )
-    if isinstance(job.start, BundledMember) and job.start.frozen:
+    if job.frozen:
         write_text(folder.history_file, History().model_dump_json())
         save_weights(detector.state_dict(), folder.weights)
     else:
@@ -55,7 +56,7 @@ def _starting_detector(job: Job) -> Detector:
         detector = job.spec.architecture.build()
         if not detector.initialise(start) and start:
             log.warning(
-                "%s: raydet knows no published weights to fetch for this model, so it starts from scratch. "
+                "%s: this model has no published weights that raydet can fetch, so it starts from scratch. "
                 "To start from a file, set members.%s.weights=PATH.",
                 *[job.name] * 2,
             )
@@ -63,6 +64,8 @@ def _starting_detector(job: Job) -> Detector:
     source = load_detector(start.spec, start.weights, torch.device("cpu"))
     if start.frozen:
         return source
+    if isinstance(source, Committee):
+        source = source.copies[0]
     detector = job.spec.architecture.build()
     detector.initialise(False)
     share = transfer(detector, source.state_dict(), start.weights, source.class_rows(), start.labels)

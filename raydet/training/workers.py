@@ -23,6 +23,7 @@ from raydet.files import write_text
 from raydet.training import group
 from raydet.training.checkpoints import RaySession, new_name, storage_options
 from raydet.training.job import Job, on_this_node
+from raydet.training.memory import keep_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +106,7 @@ def work_here(job: Job, scaling: Scaling, device: torch.device, library: ModuleT
     from raydet.training.loop import work
 
     torch.set_num_threads(scaling.cpus)
+    keep_freed_memory()
     if device.index is not None:
         torch.cuda.set_device(device)
     with on_a_worker(queue), needing_space(job.folder.store), on_this_node(job) as here:

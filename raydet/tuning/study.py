@@ -31,7 +31,7 @@ class OptunaStudy:
             storage=self.storage, study_name=name, direction="maximize", load_if_exists=True
         )
         self.space, self.on_end = space, on_end
-        self.unfinished = self.optuna.get_trials(states=[TrialState.RUNNING])
+        self.unfinished = self.running()
 
     def rescore(self, name: str, score: Callable[[FrozenTrial, int], float]) -> None:
         """Go on in a copy of the study, with `score` of each trial and percent: results cannot change."""
@@ -42,7 +42,10 @@ class OptunaStudy:
                 trial.value = trial.intermediate_values[trial.last_step]
         self.optuna = optuna.create_study(storage=self.storage, study_name=name, direction="maximize")
         self.optuna.add_trials(trials)
-        self.unfinished = self.optuna.get_trials(states=[TrialState.RUNNING])
+        self.unfinished = self.running()
+
+    def running(self) -> list[FrozenTrial]:
+        return self.optuna.get_trials(states=[TrialState.RUNNING])
 
     def ended(self) -> list[FrozenTrial]:
         return [trial for trial in self.optuna.get_trials() if trial.state.is_finished()]

@@ -27,6 +27,7 @@ FIXED = (
     "val_share",
     "test_share",
     "split_seed",
+    "folds",
     "rename",
     "ignore",
 )
@@ -84,6 +85,7 @@ class Sweep:
     def plan(self, settings: Settings) -> Plan:
         tree = self.recipe(settings)
         tree |= {"members": {self.member: tree["members"][self.member]}, "serve": {}}
+        tree = changed(tree, {"data.folds": None, f"members.{self.member}.views": None})  # a run adds them
         config = checked(tree, "the recipe")
         if self.tune.partners:
             config.ensemble.check_members([self.member, *self.tune.partners])

@@ -53,8 +53,9 @@ def run_trials(
     common: Common,
     at_once: int,
     store: Store,
+    seconds: float | None = None,
 ) -> None:
-    """Run trials until the study has no more to try. Ray must be connected."""
+    """Run trials until the study has no more to try, or for `seconds`. Ray must be connected."""
     scaling, searcher = common.scaling, StudySearcher(study, spec_for)
     # Several workers are Ray Train's to reserve. If the trial held CPUs too, they could wait for each other.
     bundle = {"CPU": scaling.cpus, "GPU": scaling.gpus} if scaling.workers == 1 else {"memory": 1 << 20}
@@ -67,6 +68,7 @@ def run_trials(
                 search_alg=searcher,
                 scheduler=Asha(common.grace_percent, study.ended()),
                 num_samples=-1,
+                time_budget_s=seconds,
                 max_concurrent_trials=at_once,
                 trial_dirname_creator=lambda trial: new_name(trial.config["spec"].job.folder),
             ),

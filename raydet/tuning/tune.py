@@ -1,6 +1,7 @@
 """The stages of `raydet tune`."""
 
 import logging
+import time
 import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import URL
 
 from raydet.cluster.resources import (
@@ -22,7 +23,8 @@ from raydet.cluster.resources import (
 )
 from raydet.cluster.start import check_lasting, connected, is_embedded
 from raydet.config import Config, Settings, as_config
-from raydet.errors import UserError
+from raydet.durations import seconds_in
+from raydet.errors import NoTrialError, UserError
 from raydet.files import write_text
 from raydet.planning.plan import REVISION
 from raydet.planning.record import locked, write_record
@@ -39,6 +41,7 @@ from raydet.tuning.trials import Common, pauses, run_trials
 
 log = logging.getLogger(__name__)
 
+CLOSING_SECONDS = 5  # to stop Ray, and to draw the plots
 SIDE_BY_SIDE = 4  # trials, or a quarter of a search if that is more: the rest have results to learn from
 
 
@@ -53,6 +56,7 @@ class Tuned:
 def tune(config: Config | Location, data: Location, out: Location, address: str | None = None) -> Tuned:
     """Run the recipe's `tune` section. Called again it continues, also with more trials or seeds."""
     config = as_config(config)
+    end = time.time() + seconds_in(config.time) - CLOSING_SECONDS if config.time else None
     check_lasting(out)
     with ExitStack() as stack:
         if on_cluster := not is_embedded(address):
@@ -62,7 +66,7 @@ def tune(config: Config | Location, data: Location, out: Location, address: str 
         scaling, at_once = trials_at_once(sweep, possible_nodes() if on_cluster else [local_node()])
         study = _open_study(sweep, stack.enter_context(locked(store, "tune")))
         if study.has_work():
-            _run(sweep, study, scaling, at_once)
+            _run(sweep, study, scaling, at_once, end)
         return _conclude(sweep, study)
 
 
@@ -144,7 +148,7 @@ def _saved_score(sweep: Sweep, trial: FrozenTrial, percent: int) -> float:
     return sweep.objective(file, spec.ensemble)
 
 
-def _run(sweep: Sweep, study: OptunaStudy, scaling: Scaling, at_once: int) -> None:
+def _run(sweep: Sweep, study: OptunaStudy, scaling: Scaling, at_once: int, end: float | None) -> None:
     def prepared(trial: FrozenTrial) -> TrialSpec:
         spec = _spec(sweep, trial)
         study.note(trial, "folder", spec.job.folder.path.relative_to(sweep.store.path).as_posix())
@@ -157,8 +161,9 @@ def _run(sweep: Sweep, study: OptunaStudy, scaling: Scaling, at_once: int) -> No
         say_if_waiting(scaling)
         grace = 100 if isinstance(sweep.space, Grid) else sweep.tune.grace_percent
         common = Common(sweep.job.dataset, sweep.objective, scaling, grace)
-        run_trials(study, prepared, common, at_once, sweep.store)
-    remove_all_checkpoints(sweep.store)
+        run_trials(study, prepared, common, at_once, sweep.store, end and max(end - time.time(), 1))
+    if not study.running():  # those that time stopped go on in a later start
+        remove_all_checkpoints(sweep.store)
 
 
 def _record(sweep: Sweep, ended: list[FrozenTrial]) -> list[results.Outcome]:
@@ -170,9 +175,11 @@ def _record(sweep: Sweep, ended: list[FrozenTrial]) -> list[results.Outcome]:
 
 def _conclude(sweep: Sweep, study: OptunaStudy) -> Tuned:
     out, ended = sweep.store.path, study.ended()
+    if study.running() and not any(trial.state == TrialState.COMPLETE for trial in ended):
+        raise NoTrialError(f"No trial of {sweep.store} completed in {sweep.config.time}.")
     trials = _record(sweep, ended)
     if not (scores := results.completed(trials)):
-        raise UserError(
+        raise NoTrialError(
             f"No trial completed; see {sweep.store.locate(out / 'trials.csv')}. {trials[0].cause}"
         )
     results.plot_history(out / "history.png", trials, str(sweep.objective))

@@ -1,5 +1,6 @@
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -68,11 +69,14 @@ def test_a_pause_changes_nothing(make_job):
 def test_the_best_epoch_on_val_is_kept(make_job, monkeypatch):
     job, scores, weights = make_job("yolo", *SHORT), iter([0.2, 0.6, 0.4]), []
 
-    def validate(job, learner, *_):
-        weights.append({key: value.clone() for key, value in learner.average.state_dict().items()})
-        return next(scores)
+    predict = loop.predict
 
-    monkeypatch.setattr(loop, "_validate", validate)
+    def watched(member, samples):
+        weights.append({key: value.clone() for key, value in member.detector.state_dict().items()})
+        return predict(member, samples)
+
+    monkeypatch.setattr(loop, "predict", watched)
+    monkeypatch.setattr(loop, "evaluate", lambda *_: SimpleNamespace(map50=next(scores)))
     loop.work(job, CPU)
     assert job.folder.history().best_epoch == 2
     torch.testing.assert_close(load_file(job.folder.weights), weights[1], rtol=0, atol=0)

@@ -1,0 +1,62 @@
+"""The networks of a member's folds, as one detector."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raydet.boxes import Detections, nms
+from raydet.detectors.protocol import CANDIDATES, Detector
+from raydet.ensemble.pool import Pool
+from raydet.ensemble.wbf import Wbf
+from raydet.metrics.calibration import MIN_SCORE
+from raydet.metrics.stack import Stack
+
+ONE_OBJECT = 0.5  # the IoU from which two boxes are of one object
+
+
+class Committee(Detector):
+    """Averages its networks' boxes and scores, so that the scores keep the scale of one network's.
+
+    It only predicts: each network was trained alone.
+    """
+
+    def __init__(self, copies: Sequence[Detector]) -> None:
+        super().__init__()
+        self.copies, self.oriented = list(copies), copies[0].oriented
+        self.folds = nn.ModuleList(copies)
+
+    @staticmethod
+    def state_of(states: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
+        """A committee's weights, from those of each of its networks."""
+        return {f"folds.{fold}.{key}": one for fold, state in enumerate(states) for key, one in state.items()}
+
+    def predict(self, images: Tensor) -> list[Detections]:
+        found = [Stack.of(list(map(_distinct, copy.predict(images)))) for copy in self.copies]
+        return [boxes[:CANDIDATES] for boxes in Wbf(iou=ONE_OBJECT)(Pool.of(found)).split()]
+
+    def evidence(self, images: Tensor) -> tuple[Sequence[Tensor], Tensor]:
+        maps, scores = zip(*(copy.evidence(images) for copy in self.copies), strict=True)
+        return [level for own in maps for level in own], torch.cat([own.flatten() for own in scores])
+
+    def dense_parts(self) -> list[nn.Module]:
+        return [part for copy in self.copies for part in copy.dense_parts()]
+
+    def graphs(self) -> list[tuple[nn.Module, str]]:
+        return [graph for copy in self.copies for graph in copy.graphs()]
+
+    def initialise(self, pretrained: bool | Path) -> bool:
+        return sum(copy.initialise(pretrained) for copy in self.copies) > 0
+
+    def class_rows(self) -> dict[str, Tensor]:
+        return self.state_of([copy.class_rows() for copy in self.copies])
+
+    def forward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
+        raise TypeError("A committee is not trained. Train its networks.")
+
+
+def _distinct(found: Detections) -> Detections:
+    found = found[(found.scores >= MIN_SCORE) & np.isfinite(found.boxes).all(axis=1)]
+    return found[nms(found.boxes, found.scores, ONE_OBJECT, found.labels, CANDIDATES)]

@@ -1,0 +1,152 @@
+"""All that a run decides before it writes a file: its recipe, its plan, and the time that it has left."""
+
+import logging
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from time import time as now
+
+from raydet.cluster.resources import allocate, local_node, possible_nodes
+from raydet.cluster.start import check_lasting, connected, is_embedded
+from raydet.config import Config, as_config
+from raydet.durations import as_duration, seconds_in
+from raydet.errors import UserError
+from raydet.pipeline.clock import TimeRecord, read_time
+from raydet.pipeline.search import is_due, searched
+from raydet.planning.forecast import Forecast, Forecaster, Hardware
+from raydet.planning.inputs import Inputs, digest
+from raydet.planning.plan import Plan, make_plan
+from raydet.planning.planner import Outline, Planner, before_planning, with_overrides
+from raydet.safe_yaml import as_yaml
+from raydet.storage import Location, Store
+from raydet.training.job import Job
+
+log = logging.getLogger(__name__)
+
+SPARE = 1.1  # on the least time that a refusal names, since the next timing will differ
+
+
+@dataclass(frozen=True)
+class Proposal:
+    recipe: Config  # as it was given or planned
+    plan: Plan  # with the settings that any sweep has chosen
+    forecaster: Forecaster
+    started: float  # by `time.time`
+    time: TimeRecord | None  # None without a limit
+    renews: bool  # whether trainings that time cut short go on
+    resumes: bool  # whether this finishes a run within the time that that was given
+
+    @property
+    def end(self) -> float:
+        return self.started + self.time.limit - self.time.spent if self.time else math.inf
+
+    @property
+    def reasons(self) -> list[str]:
+        return self.time.outline.reasons if self.time and self.time.outline else []
+
+    def pending(self, plan: Plan) -> list[Job]:
+        return [
+            job for job in plan.trainings if not job.folder.done or (self.renews and job.folder.cut_short)
+        ]
+
+    def forecast(self, plan: Plan) -> Forecast:
+        return self.forecaster.forecast(plan, self.pending(plan))
+
+    def check_time(self) -> None:
+        if not self.time or self.resumes or not self.pending(self.plan):
+            return
+        if (least := self.forecast(self.plan).least) > self.end - now():
+            needed = as_duration(self.time.spent + SPARE * (now() - self.started + least))
+            gone = f", with the {as_duration(self.time.spent)} that it has had" if self.time.spent else ""
+            raise UserError(
+                f"{self.recipe.time} is too little time for this run on this hardware. "
+                f"The least that would do is --time {needed}{gone}."
+            )
+
+    def expectations(self) -> list[str]:
+        """The time that the run should take, and the epochs that fit into it."""
+        if not (jobs := self.pending(self.plan)):
+            return ["Every member is trained already."]
+        forecast, left = self.forecast(self.plan), self.end - now()
+        takes = (
+            max(left, forecast.least)
+            if left < forecast.whole or (self.time and is_due(self.plan))
+            else forecast.whole
+        )
+        lines = [f"Expected time: {as_duration(round(takes + now() - self.started, -1))}."]
+        for name, job in {job.name: job for job in jobs}.items():
+            if (share := forecast.trained(job.title, left)) < 1:
+                epochs = f"{share * job.train.epochs:.2g} of its {job.train.epochs} epochs"
+                lines.append(f"{name} has time for about {epochs}, and its schedule is shortened to fit.")
+        return lines
+
+    def as_text(self) -> str:
+        """The recipe as YAML, under its reasons as comments."""
+        comments = (
+            textwrap.fill(line, 110, initial_indent="# ", subsequent_indent="#   ")
+            for line in [*self.reasons, *self.expectations()]
+        )
+        return "\n".join([*comments, as_yaml(self.recipe.model_dump(mode="json", exclude_unset=True))])
+
+
+@contextmanager
+def proposed(
+    config: Config | Location | None,
+    data: Location,
+    out: Location,
+    address: str | None,
+    overrides: Sequence[str] = (),
+    started: float | None = None,
+) -> Iterator[Proposal]:
+    """Without a `config`, one is planned. A cluster stays connected for the length of the block."""
+    started = started or now()
+    check_lasting(out)
+    recipe = before_planning(overrides) if config is None else as_config(config, overrides)
+    with ExitStack() as stack:
+        if on_cluster := not is_embedded(address):
+            stack.enter_context(connected(address))
+        hardware = Hardware(possible_nodes() if on_cluster else [local_node()], on_cluster)
+        if config is not None:
+            _check(recipe, hardware)
+        store, forecaster = stack.enter_context(Store.at(out)), Forecaster(hardware)
+        inputs, earlier, outline = Inputs(recipe, data, out=store, spread=on_cluster), read_time(store), None
+        if config is None:
+            outline = _outline(Planner(inputs, store, forecaster, overrides), earlier, started)
+            _check(recipe := with_overrides(outline.recipe, overrides), hardware)
+        plan = make_plan(recipe, inputs, store)
+        record, more, resumes = None, True, False
+        if recipe.time:
+            limit, trainings = (
+                seconds_in(recipe.time),
+                sorted(job.folder.fingerprint for job in plan.trainings),
+            )
+            more = not earlier or limit > earlier.limit
+            resumes = bool(earlier and not more and earlier.trainings == trainings)
+            builds_on = earlier and more and {*earlier.trainings} <= {*trainings}
+            spent = earlier.spent if earlier and (resumes or builds_on) else 0
+            record = TimeRecord(
+                limit=limit, spent=spent, trainings=trainings, data=_data(inputs), outline=outline
+            )
+        plan = searched(plan, recipe)
+        store.pull(*plan.folders)
+        yield Proposal(recipe, plan, forecaster, started, record, more, resumes)
+
+
+def _check(recipe: Config, hardware: Hardware) -> None:
+    recipe.ensemble.check_members(recipe.members)
+    allocate({name: member.resources for name, member in recipe.members.items()}, hardware.nodes)
+
+
+def _outline(planner: Planner, earlier: TimeRecord | None, started: float) -> Outline:
+    """A folder keeps the plan that it began with: timing the hardware again could give another."""
+    if not (earlier and earlier.outline and earlier.data == _data(planner.inputs)):
+        return planner.outline(spent=now() - started)
+    if planner.asked.time and seconds_in(planner.asked.time) > earlier.limit:
+        return planner.extended(earlier.outline)
+    return earlier.outline
+
+
+def _data(inputs: Inputs) -> str:
+    return digest([inputs.contents["train"], inputs.contents["val"]])
