@@ -118,7 +118,8 @@ class TrainConfig(Section):
     precision: Literal["auto", "fp32"] = "auto"
     val_every: PositiveInt = 1
     seed: NonNegativeInt = 0
-    # The most of an epoch that has no object. Unset, it is left out, so that it changes no fingerprint.
+    # These two are left out at their defaults, so that they change no older fingerprint.
+    backbone_rate: PositiveFloat = Field(default=1, exclude_if=lambda share: share == 1)  # times `lr`
     empty_share: Annotated[float, Field(ge=0, lt=1)] | None = Field(
         default=None, exclude_if=lambda one: one is None
     )

@@ -14,7 +14,7 @@ from raydet.ensemble.wbf import Wbf
 from raydet.metrics.calibration import MIN_SCORE
 from raydet.metrics.stack import Stack
 
-ONE_OBJECT = 0.5  # the IoU from which two boxes are of one object
+ONE_OBJECT = 0.5  # the IoU from which two boxes are of one object, unless the member's own is higher
 
 
 class Committee(Detector):
@@ -26,6 +26,7 @@ class Committee(Detector):
     def __init__(self, copies: Sequence[Detector]) -> None:
         super().__init__()
         self.copies, self.oriented = list(copies), copies[0].oriented
+        self.iou = ONE_OBJECT
         self.folds = nn.ModuleList(copies)
 
     @staticmethod
@@ -34,8 +35,8 @@ class Committee(Detector):
         return {f"folds.{fold}.{key}": one for fold, state in enumerate(states) for key, one in state.items()}
 
     def predict(self, images: Tensor) -> list[Detections]:
-        found = [Stack.of(list(map(_distinct, copy.predict(images)))) for copy in self.copies]
-        return [boxes[:CANDIDATES] for boxes in Wbf(iou=ONE_OBJECT)(Pool.of(found)).split()]
+        found = [Stack.of([self._distinct(one) for one in copy.predict(images)]) for copy in self.copies]
+        return [boxes[:CANDIDATES] for boxes in Wbf(iou=self.iou)(Pool.of(found)).split()]
 
     def evidence(self, images: Tensor) -> tuple[Sequence[Tensor], Tensor]:
         maps, scores = zip(*(copy.evidence(images) for copy in self.copies), strict=True)
@@ -56,7 +57,6 @@ class Committee(Detector):
     def forward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
         raise TypeError("A committee is not trained. Train its networks.")
 
-
-def _distinct(found: Detections) -> Detections:
-    found = found[(found.scores >= MIN_SCORE) & np.isfinite(found.boxes).all(axis=1)]
-    return found[nms(found.boxes, found.scores, ONE_OBJECT, found.labels, CANDIDATES)]
+    def _distinct(self, found: Detections) -> Detections:
+        found = found[(found.scores >= MIN_SCORE) & np.isfinite(found.boxes).all(axis=1)]
+        return found[nms(found.boxes, found.scores, self.iou, found.labels, CANDIDATES)]

@@ -63,6 +63,10 @@ class Detector(nn.Module, ABC):
     def graphs(self) -> list[tuple[nn.Module, str]]:
         """The methods that ONNX can stand in for. Each has one argument, and treats every image alone."""
 
+    def backbone(self) -> nn.Module:
+        """The layers that `train.backbone_rate` applies to."""
+        return nn.Module()
+
     def replayable(self) -> nn.Module | None:
         """A part that a CUDA graph can record: it is called once a step, on the images, and never syncs."""
         return None

@@ -15,6 +15,7 @@ from raydet.data.classes import relabel
 from raydet.data.pixels.images import Pixels
 from raydet.data.pixels.resize import stack
 from raydet.data.pixels.tiles import cut, join, windows
+from raydet.detectors.committee import Committee
 from raydet.detectors.protocol import Detector, as_input
 from raydet.files import atomic
 from raydet.inference.spec import MemberSpec
@@ -107,6 +108,8 @@ def load_detector(spec: MemberSpec, weights: Path, device: torch.device) -> Dete
 def build_detector(spec: MemberSpec, device: torch.device) -> Detector:
     """With arbitrary weights."""
     detector = spec.architecture.build()
+    if isinstance(detector, Committee):
+        detector.iou = max(detector.iou, spec.nms_iou)
     for kernel in detector.parameters():
         if kernel.ndim == 4:  # `Module.to` would also try S2A-Net's five-axis filters, and fail
             kernel.data = kernel.data.contiguous(memory_format=torch.channels_last)

@@ -41,7 +41,7 @@ def conclude(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, 
     marked = plan.inputs.twinned
     if plan.config.data.folds:
         marked = validating_on(marked, {sample.name for sample in plan.dataset.split("val").samples})
-    first = replace(next(iter(plan.jobs.values())), dataset=marked)
+    first = replace(next(job for job in plan.jobs.values() if job.name not in missing), dataset=marked)
     with on_this_node(first) as here:
         store = here.folder.store
         jobs = {

@@ -123,7 +123,7 @@ def proposed(
                 sorted(job.folder.fingerprint for job in plan.trainings),
             )
             more = not earlier or limit > earlier.limit
-            resumes = bool(earlier and not more and earlier.trainings == trainings)
+            resumes = bool(earlier and limit == earlier.limit and earlier.trainings == trainings)
             builds_on = earlier and more and {*earlier.trainings} <= {*trainings}
             spent = earlier.spent if earlier and (resumes or builds_on) else 0
             record = TimeRecord(
@@ -142,9 +142,12 @@ def _check(recipe: Config, hardware: Hardware) -> None:
 def _outline(planner: Planner, earlier: TimeRecord | None, started: float) -> Outline:
     """A folder keeps the plan that it began with: timing the hardware again could give another."""
     if not (earlier and earlier.outline and earlier.data == _data(planner.inputs)):
-        return planner.outline(spent=now() - started)
-    if planner.asked.time and seconds_in(planner.asked.time) > earlier.limit:
+        return planner.outline(started)
+    limit = seconds_in(planner.asked.time) if planner.asked.time else earlier.limit
+    if limit > earlier.limit:
         return planner.extended(earlier.outline)
+    if limit < earlier.limit and "metrics.json" not in planner.store.names():
+        return planner.outline(started)
     return earlier.outline
 
 

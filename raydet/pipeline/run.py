@@ -119,11 +119,15 @@ def train(
         raise UserError(
             f"The recipe has no member called {member!r}. Choose from {', '.join(config.members)}."
         )
-    with proposed(config, data, out, address) as proposal, _opened(proposal, data) as plan:
-        jobs = {name: _not_predicting(job) for name, job in plan.jobs.items() if member in (None, name)}
+    with proposed(config, data, out, address) as proposal, _opened(proposal, data, member) as plan:
+        jobs = {name: _not_predicting(job) for name, job in _only(plan, member).jobs.items()}
         if failures := _train(proposal, replace(plan, jobs=jobs)):
             raise _together(failures)
         return {name: plan.store.locate(job.folder.weights) for name, job in jobs.items()}
+
+
+def _only(plan: Plan, member: str | None) -> Plan:
+    return replace(plan, jobs={member: plan.jobs[member]}) if member else plan
 
 
 def _with_time(overrides: Sequence[str], time: str | None) -> list[str]:
@@ -135,9 +139,10 @@ def _not_predicting(job: Job) -> Job:
 
 
 @contextmanager
-def _opened(proposal: Proposal, data: Location) -> Iterator[Plan]:
+def _opened(proposal: Proposal, data: Location, member: str | None = None) -> Iterator[Plan]:
     """Hold the run folder, and count the time. Yields the plan, after any sweep that it begins with."""
     plan = proposal.plan
+    proposal = replace(proposal, plan=_only(plan, member))
     _describe(plan)
     proposal.check_time()
     for line in [*proposal.reasons, *proposal.expectations()] if proposal.time else ():
@@ -145,10 +150,11 @@ def _opened(proposal: Proposal, data: Location) -> Iterator[Plan]:
     with ExitStack() as stack:
         stack.enter_context(folder.opened(plan))
         if proposal.renews:
-            _reopen(plan)
-        if proposal.time:
+            _reopen(proposal.plan)
+        if proposal.time and (proposal.pending(proposal.plan) or is_due(plan)):
             stack.enter_context(counting(plan.store, proposal.time, proposal.started))
         if is_due(plan):
+            folder.set_aside(plan.store)
             search(plan, proposal.recipe, data, _search_seconds(proposal))
             folder.record(plan := searched(plan, proposal.recipe))
         yield plan
@@ -199,7 +205,7 @@ def _train(proposal: Proposal, plan: Plan) -> dict[str, MemberError]:
         forecast = proposal.forecast(plan)
         timetable, end = forecast.training, max(proposal.end, now() + forecast.least) - forecast.after
     with connected():
-        failures = _work(pending, hardware, timetable, end)
+        failures = _work([replace(job, renewed=proposal.renews) for job in pending], hardware, timetable, end)
         joined = [job for job in plan.jobs.values() if job.folds and job.name not in failures]
         for job in joined:
             join_folds(job)

@@ -9,7 +9,8 @@ from raydet.files import write_text
 from raydet.planning.inputs import digest
 from raydet.planning.plan import Plan, make_plan
 from raydet.safe_yaml import as_yaml, read_yaml
-from raydet.storage import Location
+from raydet.storage import Location, Store
+from raydet.training.checkpoints import remove_all_checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,8 @@ def search(plan: Plan, recipe: Config, data: Location, seconds: float | None) ->
     except NoTrialError as error:
         log.warning("%s The recipe's own settings stay.", error)
         best = {}
+    with Store.at(folder) as store:
+        remove_all_checkpoints(store)  # of trials that time stopped: none will go on
     write_text(_chosen(plan), as_yaml(best))
     plan.store.push()
 

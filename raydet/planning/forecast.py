@@ -13,6 +13,7 @@ from raydet.cluster.resources import Node, Scaling, allocate, fit_together
 from raydet.data.dataset import Dataset
 from raydet.data.pixels.images import read_image
 from raydet.data.pixels.tiles import windows
+from raydet.errors import UserError
 from raydet.planning.plan import Plan
 from raydet.planning.speed import Sketch, Speed, machine_load, measure_speed
 from raydet.training.batches import steps_per_epoch
@@ -123,11 +124,15 @@ class Forecaster:
         tiles = windows(job.spec.tiling, width, height)
         batch = job.train.batch_size // scaling.workers
         size = tuple((tiles[0, 2:] - tiles[0, :2]).tolist())
-        train = job.train.model_copy(update={"batch_size": batch, "epochs": 1, "val_every": 1})
+        train = job.train.model_copy(update={"batch_size": batch, "epochs": 1, "val_every": 1, "seed": 0})
         cpus = 1 if scaling.gpus else scaling.cpus
-        speed = self._measured(
-            Sketch(job.spec, None if job.frozen else train, size, cpus, scaling.gpus > 0), scaling
-        )
+        sketch = Sketch(job.spec, None if job.frozen else train, size, cpus, scaling.gpus > 0)
+        try:
+            speed = self._measured(sketch, scaling)
+        except UserError as error:
+            raise UserError(
+                f"{job.name}: {error} Check members.{job.name}.model and train.batch_size."
+            ) from error
         decoding = self._decode(job.dataset, (width, height))
         loading = decoding * batch * (1 + 3 * job.train.augment.mosaic)
         step = max(speed.step, loading / scaling.cpus) if scaling.gpus else speed.step + loading

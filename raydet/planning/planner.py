@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import reduce
+from time import time as now
 from typing import Any
 
 from raydet.cluster.resources import counted
@@ -95,39 +96,51 @@ class Planner:
         self.entries, self.least_members = portfolio(self.sizing, self.gpus > 0)
         self.recipe: Tree = {"members": {}}
         self.reasons: list[str] = []
-        self.seconds = 0.0
+        self.limit = 0.0
+        self.started: float | None = None
 
-    def outline(self, spent: float = 0) -> Outline:
-        """For the overrides' `time`, of which `spent` seconds have gone, or else for a time that suits."""
+    @property
+    def seconds(self) -> float:
+        """That are left: planning takes time too."""
+        return self.limit - (now() - self.started if self.started else 0)
+
+    def outline(self, started: float | None = None) -> Outline:
+        """For the overrides' `time`, counted from `started`, or else for a time that suits."""
         self.reasons = list(self.sizing.reasons)
         for name, member in self._members():
             self.recipe = changed(self.recipe, {f"members.{name}": member})
             if len(self.recipe["members"]) == (self.least_members if self.asked.time or not self.gpus else 0):
                 break
         time = self.asked.time or self._sensible_time()
-        self.seconds = seconds_in(time) - spent
+        self.limit, self.started = seconds_in(time), started
         while len(self.recipe["members"]) > 1 and self._forecast().least > self.seconds:
             self.recipe["members"].popitem()
         self._add_workers()
         self._add_views()
         if self.figures.val_objects < FEW_OBJECTS:
             cause = f"Val has only {self.figures.val_objects} objects"
-            if not self._add_folds(cause, FOLDS):
-                self._add_folds(cause, FOLDS[-1:], FOLD_EPOCHS)
+            if not (self._add_folds(cause, FOLDS) or self._add_folds(cause, FOLDS[-1:], FOLD_EPOCHS)):
+                self.reasons.append(
+                    f"{cause}, but folds need more time or more groups, so expect a rough fusion."
+                )
         self._add_members()
         self._add_folds("There is time or hardware to spare", FOLDS)
         self._add_search()
+        if any(map(_member_named, self.overrides)):
+            self.reasons.append("The overrides come last, and replace whatever they set.")
         return Outline({"time": time} | self.recipe, [*self._say_members(), *self.reasons])
 
     def extended(self, earlier: Outline) -> Outline:
         """With more time, `earlier` keeps its members as they are, and gains any that there is room for."""
         assert self.asked.time
-        self.recipe, self.seconds = earlier.recipe, seconds_in(self.asked.time)
+        self.recipe, self.limit = earlier.recipe, seconds_in(self.asked.time)
         self._add_members()
         reasons = list(earlier.reasons)
         if added := [name for name in self.recipe["members"] if name not in earlier.recipe["members"]]:
             reasons.append(f"With {self.asked.time}, there is room for {' and '.join(added)} too.")
-        return Outline(self.recipe | {"time": self.asked.time}, reasons)
+        if self.limit > 2 * self._forecast().whole:
+            reasons.append("These members need much less. A new folder would spend it on folds and a search.")
+        return Outline(self.recipe | {"time": self.asked.time}, list(dict.fromkeys(reasons)))
 
     def _members(self) -> Iterator[tuple[str, Tree]]:
         """Those that the recipe lacks. Each one's weights are fetched only when it is asked for."""
@@ -155,7 +168,10 @@ class Planner:
             for name, member in members.items():
                 changes[f"members.{name}.train.batch_size"] = member["train"]["batch_size"] * workers
                 changes[f"members.{name}.train.lr"] = float(f"{member['train']['lr'] * workers**0.5:.2g}")
-            self._take(changes, f"One GPU cannot finish a member in the time, so each trains on {workers}.")
+            with suppress(UserError):  # a batch size among the overrides may not divide
+                self._take(
+                    changes, f"One GPU cannot finish a member in the time, so each trains on {workers}."
+                )
 
     def _add_views(self) -> None:
         plain = self._forecast().least
@@ -200,7 +216,7 @@ class Planner:
 
     def _add_search(self) -> None:
         plan, (name, member) = self._plan(), next(iter(self.recipe["members"].items()))
-        if name not in plan.jobs:
+        if name not in plan.jobs or "tune=null" in self.overrides:
             return
         forecast, lead, hardware = self.forecaster.forecast(plan), plan.jobs[name], self.forecaster.hardware
         each = forecast.training.needs[(lead.folds or [lead])[0].title].whole

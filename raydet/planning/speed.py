@@ -11,6 +11,7 @@ from raydet.boxes import Detections
 from raydet.config import TrainConfig
 from raydet.data.pixels.resize import stack
 from raydet.detectors.protocol import as_input
+from raydet.errors import UserError
 from raydet.inference.member import Member, build_detector, default_device
 from raydet.inference.spec import MemberSpec
 from raydet.training.learner import Learner
@@ -43,6 +44,9 @@ def measure_speed(sketch: Sketch) -> Speed:
     try:
         with torch.random.fork_rng([]):
             return _measure(sketch, device)
+    except (AssertionError, RuntimeError, FloatingPointError) as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise UserError(f"this model fails on a trial batch ({cause}).") from error
     finally:
         torch.set_num_threads(threads)
         torch.cuda.empty_cache()  # the workers need the room

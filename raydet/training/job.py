@@ -30,6 +30,7 @@ class Job:
     folder: MemberFolder
     pause: int | None = None  # stop after this epoch, and predict on val
     deadline: float | None = None  # by `time.time`, for its last prediction
+    renewed: bool = False  # it has more time than when it wrote any checkpoint
     folds: tuple["Job", ...] = ()  # if there are any, they are trained in its place
 
     @property

@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from raydet.boxes import Detections
 from raydet.config import TrainConfig
 from raydet.detectors.protocol import Detector
+from raydet.ops.depthwise import speed_up_depthwise
 from raydet.training import group
 from raydet.training.optimizer import make_optimizer, rate, with_defaults
 from raydet.training.precision import half_type, use_half
@@ -29,6 +30,8 @@ class Learner:
         self.steps, self.steps_per_epoch = 0, steps_per_epoch
         self.first, self.passed = first, float(first)  # steps of the schedule; see `hurry`
         self.average = deepcopy(detector).eval().requires_grad_(False)  # before `use_half`: it stays fp32
+        if self.device.type == "cpu":
+            speed_up_depthwise(detector)
         dtype = half_type(self.device) if config.precision == "auto" else None
         if dtype:
             use_half(detector, self.device, dtype)
@@ -69,6 +72,10 @@ class Learner:
     @property
     def hurried(self) -> bool:
         return self.passed > self.first + self.steps
+
+    def slow_down(self) -> None:
+        """Go back to the step of the schedule that the steps taken would have reached without `hurry`."""
+        self.passed = self.first + self.steps
 
     def hurry(self, steps: float) -> None:
         """Pass over as much of the schedule as lets this many steps, each with this call, end it."""
@@ -121,7 +128,7 @@ class Learner:
         ):
             raise FloatingPointError
         for parameters in self.optimizer.param_groups:
-            parameters["lr"] = self.lr
+            parameters["lr"] = self.lr * parameters.get("share", 1)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.detector.after_step()

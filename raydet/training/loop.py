@@ -72,6 +72,7 @@ class _Training:
         self.best: State | None = None
         self.on_val: list[Detections] | None = None  # the boxes of what `run` returns, if they are at hand
         self.mistakes: Mistakes = {}
+        self.image_seconds = 1e-3  # until a prediction has been timed
 
         saved, folder = session.load(), job.folder
         self.history = folder.history() if folder.history_file.exists() and not saved else History()
@@ -128,19 +129,29 @@ class _Training:
         metrics, last = {"epoch": epoch, "loss": self.history.loss[-1]}, learner.steps_left <= 0
 
         def is_due(every: float) -> bool:
-            crossed = learner.passed // every > before // every
-            return crossed and (not learner.hurried or self.pace.can_spare_a_chore())
+            return learner.passed // every > before // every
 
         with self.pace.chore():
-            if last or is_due(config.val_every * self.steps):
+            if last or (
+                is_due(config.val_every * self.steps) and self._spare_images() >= len(self.val.samples)
+            ):
                 metrics["val_map50"] = self._validate(epoch, progress)
+        with self.pace.chore():
             if config.empty_share and not last and is_due(config.epochs * self.steps / STAGES):
-                progress.show("looking for false alarms")
-                learner.agree()
-                most = SEARCHED * self.steps * config.batch_size
-                self.mistakes = {**self.mistakes, **find_mistakes(self.member, self.train, most, epoch)}
-            if self.pace.should_save() or last:
+                self._find_mistakes(epoch, progress)
+            if last or not self.job.deadline:
                 self.session.save(self._state(), metrics)
+
+    def _spare_images(self) -> float:
+        """How many there is time to predict between two steps."""
+        return self.pace.spare_seconds(self.learner.hurried) / group.gather(self.image_seconds)[0]
+
+    def _find_mistakes(self, epoch: int, progress: Progress) -> None:
+        most = int(min(SEARCHED * self.steps * self.job.train.batch_size, self._spare_images()))
+        if most > 0:
+            progress.show("looking for false alarms")
+            self.learner.agree()
+            self.mistakes = {**self.mistakes, **find_mistakes(self.member, self.train, most, epoch)}
 
     def _learn(self, batches: Iterable[Batch], epoch: int, progress: Progress) -> float:
         """Returns the mean loss."""
@@ -160,6 +171,9 @@ class _Training:
             progress.step(learner.steps, lr, losses, max(min(learner.steps_left, fit), 0))
             if learner.steps_left <= 0:
                 break
+            if self.pace.checkpoint_is_due():  # a restart would begin this epoch anew, later in the schedule
+                with self.pace.chore():
+                    self.session.save(self._state(), {"epoch": epoch})
         learner.detector.after_epoch(
             min(int(learner.passed // self.steps), job.train.epochs), job.train.epochs
         )
@@ -187,7 +201,8 @@ class _Training:
         images = sum(
             len(self.job.dataset.split(split).samples) * View.parse(view).zoom ** 2 for split, view in passes
         )
-        return images * seconds_an_image(self.member, self.val.samples)
+        self.image_seconds = seconds_an_image(self.member, self.val.samples)
+        return images * self.image_seconds
 
     def _finish(self) -> None:
         learner, folder = self.learner, self.job.folder
@@ -214,6 +229,8 @@ class _Training:
 
     def _restore(self, saved: State) -> None:
         self.learner.load_state_dict(saved.pop("learner"))
+        if self.job.renewed:
+            self.learner.slow_down()
         self.history, self.best = History(**saved["history"]), saved["best"]
         mistakes = saved.get("mistakes", {}).items()
         self.mistakes = {name: Detections.of(boxes, scores=scores) for name, (boxes, scores) in mistakes}

@@ -25,6 +25,13 @@ def make_optimizer(detector: Detector, config: TrainConfig) -> torch.optim.Optim
         {"params": [p for p in trainable if p.ndim > 1], "weight_decay": config.weight_decay},
         {"params": [p for p in trainable if p.ndim <= 1], "weight_decay": 0.0},
     ]
+    if config.backbone_rate != 1:
+        backbone = set(detector.backbone().parameters())
+        groups = [
+            group | {"params": [p for p in group["params"] if (p in backbone) == inside], "share": share}
+            for group in groups
+            for inside, share in [(False, 1), (True, config.backbone_rate)]
+        ]
     if config.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=config.momentum)
     return torch.optim.AdamW(groups, betas=(config.momentum, 0.999), fused=True)

@@ -55,12 +55,19 @@ class Pace:
         self.last = self.now()
         self.chore_seconds += self.last - before
 
-    def can_spare_a_chore(self) -> bool:
-        return group.gather(self.chore_seconds <= CHORES * (self.now() - self.started))[0]
+    def spare_seconds(self, hurried: bool) -> float:
+        """The most that a chore may take now."""
+        if self.deadline is None:
+            return math.inf
+        now = self.now()
+        spare = (self.deadline - now - self.ending_steps * self.step_seconds) / 2
+        if hurried:
+            spare = min(spare, CHORES * (now - self.started) - self.chore_seconds)
+        return group.gather(spare)[0]
 
-    def should_save(self) -> bool:
-        """Under a deadline, short epochs are not each worth a checkpoint."""
-        if self.deadline is None or group.gather(self.now() - self.saved >= CHECKPOINT_SECONDS)[0]:
-            self.saved = self.now()
-            return True
-        return False
+    def checkpoint_is_due(self) -> bool:
+        """Under a deadline, checkpoints follow the clock: an epoch may be a second, or outlast the run."""
+        if self.deadline is None or not group.gather(self.now() - self.saved >= CHECKPOINT_SECONDS)[0]:
+            return False
+        self.saved = self.now()
+        return True

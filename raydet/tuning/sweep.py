@@ -80,7 +80,9 @@ class Sweep:
 
     def recipe(self, settings: Settings) -> dict[str, Any]:
         """The whole recipe with a trial's settings, as `raydet run` takes it."""
-        return changed(self.config.model_dump(mode="json", exclude_unset=True, exclude={"tune"}), settings)
+        return changed(
+            self.config.model_dump(mode="json", exclude_unset=True, exclude={"tune", "time"}), settings
+        )
 
     def plan(self, settings: Settings) -> Plan:
         tree = self.recipe(settings)

@@ -6,12 +6,13 @@ import pytest
 import torch
 from torch import nn
 
+from raydet.boxes import Detections
 from raydet.config import AugmentConfig, TrainConfig
 from raydet.data.io.labels import read_dataset
 from raydet.data.pixels.images import read_image
 from raydet.data.pixels.resize import Resize
 from raydet.detectors.protocol import Detector
-from raydet.inference.member import default_device
+from raydet.inference.member import default_device, load_detector
 from raydet.training.batches import Epoch, stream
 from raydet.training.learner import Learner
 from raydet.training.optimizer import rate
@@ -134,3 +135,17 @@ def test_a_checkpoint_without_loss_scaling_continues_with_it(monkeypatch):
     pupil.load_state_dict(saved.state_dict())
     assert pupil.scaler.is_enabled()
     assert torch.equal(pupil.detector.layer.weight, saved.detector.layer.weight)
+
+
+@pytest.mark.parametrize("name", ["yolo", "rcnn"])
+def test_the_backbone_learns_at_its_own_rate(make_job, name):
+    job = make_job(name, "train.backbone_rate=0.1", "train.warmup_steps=0", "train.weight_decay=0")
+    detector = load_detector(job.spec, job.folder.initial, torch.device("cpu"))
+    before = {weights: weights.detach().clone() for weights in detector.parameters()}
+    Learner(detector, job.train, 10).step(torch.rand(2, 3, 96, 96), [Detections.of([40, 40, 30, 20, 0])] * 2)
+    backbone = set(detector.backbone().parameters())
+    for inside, share in (True, 0.1), (False, 1):  # Adam's first step is as long as the rate
+        moves = [
+            (now.detach() - was).abs().max() for now, was in before.items() if (now in backbone) == inside
+        ]
+        assert max(moves) == pytest.approx(share * job.train.lr, rel=0.01)

@@ -8,9 +8,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from raydet.training import loop
+from raydet.training import loop, pace
 from raydet.training.learner import Learner
 from raydet.training.pace import Pace
+from raydet.training.session import Session
 from raydet.training.timetable import Need, Timetable
 
 CPU = torch.device("cpu")
@@ -22,13 +23,13 @@ CPU = torch.device("cpu")
 )
 def test_the_predictions_end_at_the_deadline_whatever_the_load(load):
     clock, rng = [0.0], np.random.default_rng(0)
-    pace = Pace(600, lambda: 60 * load(clock[0]), now=lambda: clock[0])
+    timer = Pace(600, lambda: 60 * load(clock[0]), now=lambda: clock[0])
     while True:
         clock[0] += 0.2 * load(clock[0]) * rng.uniform(0.5, 1.5)
-        if pace.steps % 100 == 99:
-            with pace.chore():
+        if timer.steps % 100 == 99:
+            with timer.chore():
                 clock[0] += 2
-        if pace.steps_that_fit() < 1:
+        if timer.steps_that_fit() < 1:
             break
     assert clock[0] + 60 * load(clock[0]) == pytest.approx(600, rel=0.04)
 
@@ -44,13 +45,13 @@ def rates(monkeypatch):
 
     monkeypatch.setattr(Learner, "step", counted)
     monkeypatch.setattr(loop, "Pace", partial(Pace, now=lambda: len(taken)))
-    monkeypatch.setattr(loop, "seconds_an_image", lambda *_: 0)
+    monkeypatch.setattr(loop, "seconds_an_image", lambda *_: 1e-9)
     return taken
 
 
 def test_a_deadline_shortens_the_whole_schedule_and_more_time_builds_on_it(make_job, rates):
     job = make_job("yolo", "train.epochs=20", "train.val_every=20", "train.warmup_steps=200")
-    loop.work(replace(job, deadline=23), CPU)
+    loop.work(replace(job, deadline=23.5), CPU)
     history = job.folder.history()
     assert job.folder.done
     assert len(rates) == history.stopped_at == 20  # of 40, with three seconds to close
@@ -96,3 +97,21 @@ def test_each_lane_of_a_timetable_ends_on_time_and_starves_no_job(seed):
             assert share >= needs[name].least - 1e-9
             left -= share
         assert left == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize(("renewed", "steps"), [(False, range(10, 20)), (True, [30])])
+def test_a_kill_inside_an_epoch_keeps_its_steps(make_job, rates, monkeypatch, renewed, steps):
+    job, save = make_job("yolo", "train.epochs=5", "train.batch_size=1", "train.val_every=5"), Session.save
+
+    def killed_after(self, state, metrics):
+        save(self, state, metrics)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pace, "CHECKPOINT_SECONDS", 5)
+    monkeypatch.setattr(Session, "save", killed_after)
+    with pytest.raises(KeyboardInterrupt):
+        loop.work(replace(job, deadline=10), CPU)
+    monkeypatch.setattr(Session, "save", save)
+    assert len(rates) == 5  # of the epoch's 7, and hurried past 5 of the schedule's 35
+    loop.work(replace(job, renewed=renewed), CPU)
+    assert len(rates) - 5 in steps

@@ -77,6 +77,9 @@ class Adapter(Detector):
             load_all(backbone, state, pretrained, "Give weights of this model's backbone.", extras=True)
         return True
 
+    def backbone(self) -> nn.Module:
+        return self.network.backbone
+
     def dense_parts(self) -> list[nn.Module]:
         return [self.network.backbone, self.network.neck, *self._heads()]
 

@@ -115,6 +115,9 @@ class Yolo(Adapter):
         if self.two_heads:
             self.register_buffer("progress", torch.tensor(0.0))
 
+    def backbone(self) -> nn.Module:
+        return self.network.model[: len(self.network.yaml["backbone"])]
+
     def dense_parts(self) -> list[nn.Module]:
         return [self.network]
 
