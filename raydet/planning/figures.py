@@ -17,6 +17,7 @@ class Figures:
     empty_share: float  # of those
     side: float  # the median image's longer side, in pixels
     small: float  # the square root of a small object's area: a tenth of the objects, or half a class, is less
+    usual: float  # the same, of the median object
     long: float  # the longer side of a large object: a tenth of the objects have more
     all_tilt: bool  # whether most objects of every class are tilted
     val_objects: int
@@ -34,6 +35,7 @@ class Figures:
             empty_share=float(np.mean([not len(one) for one in train.truth])),
             side=float(np.median([max(sample.size) for sample in train.samples if sample.size])),
             small=float(max(min(np.quantile(sizes, 0.1), *(np.median(sizes[rows]) for rows in classes)), 1)),
+            usual=float(np.median(sizes)),
             long=float(np.quantile(lengths, 0.9)),
             all_tilt=dataset.oriented and all(tilted[rows].mean() > 0.5 for rows in classes),
             val_objects=int(np.count_nonzero(~val.difficult)),

@@ -1,7 +1,7 @@
 """The members that a plan can have, sized to the data by short rules. docs/planning.md explains them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from raydet.planning.figures import Figures
 
 Tree = dict[str, Any]
 
+FINE = 24  # pixels: under this, an object covers too few points of a grid of stride 8
 EMPTY_SHARE = 0.33  # of an epoch, where most images are empty
 
 
@@ -37,6 +38,7 @@ class Sizing:
         zoom = min(max(for_objects, for_image), limits.most_zoom)
         self.zoom = 1.0 if 0.88 < zoom < 1.12 else float(f"{zoom:.2g}")  # resampling would only blur
         self.small, side = figures.small * self.zoom, figures.side * self.zoom
+        self.fine = figures.usual * self.zoom < FINE
         self.max_side = limits.most_side
         self.tile = round(limits.most_side / self.zoom) if side > 1.2 * limits.most_side else None
         long = figures.long * self.zoom
@@ -64,9 +66,9 @@ class Sizing:
                 "and most often the ones that the member gets wrong."
             )
 
-    def member(self, model: Tree, lr: float, batch_size: int, pretrained: bool) -> Tree:
+    def member(self, model: Tree, train: Tree, pretrained: bool) -> Tree:
         augment = {"crop": self.crop, "scale": 1.4, "rotation": self.rotation, "brightness": 0.3}
-        train = {"epochs": self.epochs, "batch_size": batch_size, "lr": lr, "val_every": self.epochs // 2}
+        train = {"epochs": self.epochs, "val_every": self.epochs // 2} | train
         return {
             "model": model | {"zoom": self.zoom, "max_side": self.max_side} | _if_set(tile=self.tile),
             "weights": "pretrained" if pretrained else "scratch",
@@ -82,54 +84,52 @@ class Sizing:
 
 @dataclass(frozen=True)
 class Entry:
-    """A member on offer. It takes the first of `backbones` whose weights can be had, with that one's rate."""
+    """A member on offer. It takes the first of `backbones` whose published weights can be had."""
 
     name: str
     model: Tree
-    backbones: dict[str | None, float]
-    batch_size: int
-    scratch: tuple[str | None, float] | None = None  # if none can be had; None leaves the member out
+    lr: float
+    backbones: Mapping[str | None, float]  # each with the rate that its weights bear; None is the model's own
+    batch_size: int = 4
+    scratch: Tree | None = None  # its model's changes if no weights can be had; None leaves the member out
 
     def member(self, sizing: Sizing, can_fetch: Callable[[Tree], bool]) -> Tree | None:
+        train = {"batch_size": self.batch_size, "lr": self.lr}
         for backbone, lr in self.backbones.items():
             if can_fetch(model := self.model | _if_set(backbone=backbone)):
-                return sizing.member(model, lr, self.batch_size, pretrained=True)
-        if self.scratch is None:
-            return None
-        backbone, lr = self.scratch
-        return sizing.member(self.model | _if_set(backbone=backbone), lr, self.batch_size, pretrained=False)
+                slower = {"backbone_rate": round(lr / self.lr, 2)} if lr < self.lr else {}
+                return sizing.member(model, train | slower, pretrained=True)
+        return (
+            None
+            if self.scratch is None
+            else sizing.member(self.model | self.scratch, train, pretrained=False)
+        )
 
 
 def portfolio(sizing: Sizing, gpus: bool) -> tuple[list[Entry], int]:
     """The members in the order in which they join a plan, and how many it has even if time is short."""
-    dense = {"name": "rtmdet-r", "first_stride": 4 if sizing.small < 10 else 8}
+    dense = {"name": "rtmdet-r", "first_stride": 4 if sizing.fine else 8}
+    deep: dict[str | None, float] = {"convnext_tiny": 1e-4, "resnet50": 2e-4}
     if gpus:
-        anchors = {"anchor_size": sizing.anchor_size(4, most=8)}
-        deep: dict[str | None, float] = {"convnext_tiny": 1e-4, "resnet50": 2e-4}
+        rcnn = {"name": "oriented-rcnn", "anchor_size": sizing.anchor_size(4, most=8)}
+        mcm = rcnn | {"name": "mcm-oriented-rcnn"}
         s2anet = {"name": "s2anet", "anchor_size": sizing.anchor_size(8, most=4), "head_norm": True}
         return [
-            Entry(
-                "mcm-oriented-rcnn",
-                {"name": "mcm-oriented-rcnn", **anchors},
-                {"resnext50_32x4d": 2e-4, "resnet50": 2e-4},
-                batch_size=4,
-                scratch=("resnext50_32x4d", 5e-4),
-            ),
-            Entry("s2anet", s2anet, deep, batch_size=4, scratch=("lsknet_s", 5e-4)),
-            Entry(
-                "ldenet", {"name": "ldenet", "size": "s"}, {None: 1e-3}, batch_size=8, scratch=(None, 1e-3)
-            ),
-            Entry("oriented-rcnn", {"name": "oriented-rcnn", **anchors}, deep, batch_size=4),
-            Entry("rtmdet-r", dense, deep, batch_size=8),
+            Entry("mcm-oriented-rcnn", mcm, 2e-4, {"resnext50_32x4d": 2e-4, "resnet50": 2e-4}, scratch={}),
+            Entry("s2anet", s2anet, 4e-4, deep, scratch={"backbone": "lsknet_s"}),
+            Entry("ldenet", {"name": "ldenet", "size": "s"}, 1e-3, {None: 1e-3}, batch_size=8, scratch={}),
+            Entry("oriented-rcnn", rcnn, 2e-4, deep),
+            Entry("rtmdet-r", dense, 1e-3, deep, batch_size=8),
         ], 3
-    rcnn = {"name": "oriented-rcnn", "width": 64, "head_width": 256, "rois": 128, "proposals": 300}
-    rcnn["anchor_size"] = sizing.anchor_size(4, most=4)
-    light: dict[str | None, float] = {"convnext_atto": 5e-4, "resnet18": 1e-3}
+    rcnn = {"name": "oriented-rcnn", "width": 64, "head_width": 256, "rois": 192 if sizing.fine else 128}
+    rcnn |= {"proposals": 300, "anchor_size": sizing.anchor_size(4, most=4)}
+    light: dict[str | None, float] = {"convnext_atto": 3e-4, "resnet18": 1e-3}
+    tiny = {"backbone": "resnet10t"}
     return [
-        Entry("rcnn", rcnn, light, batch_size=4, scratch=("resnet10t", 2e-3)),
-        Entry("rtmdet", dense | {"width": 64}, light, batch_size=4, scratch=("resnet10t", 2e-3)),
-        Entry("rcnn-deep", rcnn, {"convnext_tiny": 2e-4, "resnet50": 4e-4}, batch_size=4),
-        Entry("ldenet", {"name": "ldenet", "size": "n"}, {None: 2e-3}, batch_size=8),
+        Entry("rcnn", rcnn, 1e-3, light, scratch=tiny),
+        Entry("rtmdet", dense | {"width": 48 if sizing.fine else 64}, 2e-3, light, scratch=tiny),
+        Entry("rcnn-deep", rcnn, 1e-3, deep),
+        Entry("ldenet", {"name": "ldenet", "size": "n"}, 2e-3, {None: 2e-3}, batch_size=8),
     ], 2
 
 
