@@ -117,7 +117,7 @@ class Planner:
             self.recipe["members"].popitem()
         self._add_workers()
         self._add_views()
-        if self.figures.val_objects < FEW_OBJECTS:
+        if self.figures.val_objects < FEW_OBJECTS and not self.asked.data.folds:
             cause = f"Val has only {self.figures.val_objects} objects"
             if not (self._add_folds(cause, FOLDS) or self._add_folds(cause, FOLDS[-1:], FOLD_EPOCHS)):
                 self.reasons.append(

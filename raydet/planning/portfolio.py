@@ -68,7 +68,7 @@ class Sizing:
 
     def member(self, model: Tree, train: Tree, pretrained: bool) -> Tree:
         augment = {"crop": self.crop, "scale": 1.4, "rotation": self.rotation, "brightness": 0.3}
-        train = {"epochs": self.epochs, "val_every": self.epochs // 2} | train
+        train = {"epochs": self.epochs, "val_every": self.epochs} | train
         return {
             "model": model | {"zoom": self.zoom, "max_side": self.max_side} | _if_set(tile=self.tile),
             "weights": "pretrained" if pretrained else "scratch",

@@ -1,5 +1,6 @@
 """What the workers of a training predict: val, test, and the empty images that they get wrong."""
 
+import statistics
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,13 +25,15 @@ def predict(member: Member, samples: Sequence[Sample]) -> list[Detections]:
 
 
 def seconds_an_image(member: Member, samples: Sequence[Sample]) -> float:
-    """From a few of the images, with all workers at it."""
-    started, count = time.monotonic(), 0
+    """From a few of the images, with all workers at it. The median passes over any warming up."""
+    seconds: list[float] = []
     for sample in samples[:: max(len(samples) // TIMED_IMAGES, 1)]:
-        count += len(_predict_here(member, [sample]))
-        if time.monotonic() - started > TIMED_SECONDS:
+        started = time.monotonic()
+        _predict_here(member, [sample])
+        seconds.append(time.monotonic() - started)
+        if len(seconds) > 1 and sum(seconds[1:]) > TIMED_SECONDS:
             break
-    return (time.monotonic() - started) / count / group.size()
+    return statistics.median_low(seconds) / group.size()
 
 
 def find_mistakes(member: Member, train: Dataset, most: int, seed: int) -> Mistakes:
