@@ -19,6 +19,7 @@ class Figures:
     small: float  # the square root of a small object's area: a tenth of the objects, or half a class, is less
     usual: float  # the same, of the median object
     long: float  # the longer side of a large object: a tenth of the objects have more
+    oriented: bool
     all_tilt: bool  # whether most objects of every class are tilted
     val_objects: int
 
@@ -37,6 +38,7 @@ class Figures:
             small=float(max(min(np.quantile(sizes, 0.1), *(np.median(sizes[rows]) for rows in classes)), 1)),
             usual=float(np.median(sizes)),
             long=float(np.quantile(lengths, 0.9)),
+            oriented=dataset.oriented,
             all_tilt=dataset.oriented and all(tilted[rows].mean() > 0.5 for rows in classes),
             val_objects=int(np.count_nonzero(~val.difficult)),
         )

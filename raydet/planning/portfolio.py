@@ -46,6 +46,7 @@ class Sizing:
         self.crop = 32 * math.ceil(crop / 32)
         # A mosaic cuts large objects apart, and decodes four images for one.
         self.mosaic = 0.0 if self.tile or long > 0.8 * self.crop else 0.5 if long > 0.5 * self.crop else 1.0
+        self.upright = not figures.oriented
         self.rotation = 15 if figures.all_tilt else 0
         self.empty_share = EMPTY_SHARE if figures.empty_share > 0.5 else None
         shown = figures.images * (1 - figures.empty_share) / (1 - EMPTY_SHARE)
@@ -110,8 +111,9 @@ def portfolio(sizing: Sizing, gpus: bool) -> tuple[list[Entry], int]:
     """The members in the order in which they join a plan, and how many it has even if time is short."""
     dense = {"name": "rtmdet-r", "first_stride": 4 if sizing.fine else 8}
     deep: dict[str | None, float] = {"convnext_tiny": 1e-4, "resnet50": 2e-4}
+    rcnn = {"name": "oriented-rcnn"} | _if_set(straighten=sizing.upright or None)
     if gpus:
-        rcnn = {"name": "oriented-rcnn", "anchor_size": sizing.anchor_size(4, most=8)}
+        rcnn |= {"anchor_size": sizing.anchor_size(4, most=8)}
         mcm = rcnn | {"name": "mcm-oriented-rcnn"}
         s2anet = {"name": "s2anet", "anchor_size": sizing.anchor_size(8, most=4), "head_norm": True}
         return [
@@ -121,7 +123,7 @@ def portfolio(sizing: Sizing, gpus: bool) -> tuple[list[Entry], int]:
             Entry("oriented-rcnn", rcnn, 2e-4, deep),
             Entry("rtmdet-r", dense, 1e-3, deep, batch_size=8),
         ], 3
-    rcnn = {"name": "oriented-rcnn", "width": 64, "head_width": 256, "rois": 192 if sizing.fine else 128}
+    rcnn |= {"width": 64, "head_width": 256, "rois": 192 if sizing.fine else 128}
     rcnn |= {"proposals": 300, "anchor_size": sizing.anchor_size(4, most=4)}
     light: dict[str | None, float] = {"convnext_atto": 3e-4, "resnet18": 1e-3}
     tiny = {"backbone": "resnet10t"}

@@ -137,3 +137,17 @@ def test_mistaken_settings_are_explained(settings, message):
 def test_every_recipe_resolves(recipe):
     for member in load_config(recipe).members.values():
         assert find_model(member.model).architecture(2, oriented=True).network
+
+
+def test_straightened_boxes_keep_their_sides():
+    settings = {"name": "oriented-rcnn", "backbone": "resnet10t", "width": 16, "proposals": 20}
+    tilted, upright = (
+        find_model(ModelConfig(**settings, straighten=one)).architecture(1, False).build().eval()
+        for one in (False, True)
+    )
+    upright.load_state_dict(tilted.state_dict())
+    with torch.no_grad():
+        [before], [after] = tilted.predict(image := torch.rand(1, 3, 96, 96)), upright.predict(image)
+    assert abs(np.sin(2 * before.boxes[:, 4])).max() > 0.01
+    np.testing.assert_allclose(after.boxes[:, :4], before.boxes[:, :4])
+    np.testing.assert_allclose(np.sin(2 * after.boxes[:, 4]), 0, atol=1e-6)

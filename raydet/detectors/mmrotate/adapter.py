@@ -52,6 +52,7 @@ class Adapter(Detector):
         super().__init__()
         config = ConfigDict(network)
         self.pixels = config.pop("pixels", None)
+        self.straighten = config.pop("straighten", False)
         self.classes = next(node["num_classes"] for node in nodes(network) if "num_classes" in node)
         types = {node.get("type") for node in nodes(network)}
         self.takes_corners = "GVBBoxHead" in types
@@ -124,10 +125,13 @@ class Adapter(Detector):
         }
 
     def predict(self, images: Tensor) -> list[Detections]:
-        return [
-            Detections.of(get_box_tensor(one.bboxes).cpu(), one.labels.cpu(), one.scores.cpu())
-            for one in self._predict(images)
-        ]
+        found = []
+        for one in self._predict(images):
+            boxes = get_box_tensor(one.bboxes).cpu()
+            if self.straighten:
+                boxes[:, 4] = (boxes[:, 4] / (torch.pi / 2)).round() * (torch.pi / 2)
+            found.append(Detections.of(boxes, one.labels.cpu(), one.scores.cpu()))
+        return found
 
     def evidence(self, images: Tensor) -> tuple[Sequence[Tensor], Tensor]:
         head, maps, logits = self._heads()[-1], list[Tensor](), list[Tensor]()

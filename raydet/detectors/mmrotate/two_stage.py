@@ -18,6 +18,7 @@ class TwoStage(PyramidModel):
     head_width: PositiveInt = 1024
     rois: PositiveInt = 512  # sampled from each training image
     proposals: PositiveInt = 2000
+    straighten: bool = False  # for upright labels: a slight tilt would widen a long box's hull
 
     def assemble(
         self, proposer: Node, roi_head: Node, overlaps: list[str], hull: str = BY_HULL, nms_iou: float = 0.7
@@ -54,7 +55,9 @@ class TwoStage(PyramidModel):
             },
             "test_cfg": {"rpn": proposals, "rcnn": unsuppressed()},
         }
-        return Architecture(library="mmrotate", network=network)
+        return Architecture(
+            library="mmrotate", network=network | ({"straighten": True} if self.straighten else {})
+        )
 
     def proposer(self, kind: str, coder: Node) -> Node:
         return {
