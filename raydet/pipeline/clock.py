@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
@@ -19,10 +19,20 @@ BEAT = 2  # seconds between writes: the most that a kill leaves uncounted
 class TimeRecord(BaseModel):
     format_version: Literal[1] = 1
     limit: float  # in seconds, as `spent` is
-    spent: float
+    spent: float = 0
     trainings: list[str]  # the fingerprints of those that the time is for
     data: str  # a digest of train and val
     outline: Outline | None  # None if the recipe was given
+
+    def repeats(self, earlier: "TimeRecord | None") -> bool:
+        return earlier is not None and (earlier.limit, earlier.trainings) == (self.limit, self.trainings)
+
+    def after(self, earlier: "TimeRecord | None") -> Self:
+        """With the time that `earlier` has spent, if this is the same run, or that run with more time."""
+        builds_on = earlier and self.limit > earlier.limit and {*earlier.trainings} <= {*self.trainings}
+        if earlier and (builds_on or self.repeats(earlier)):
+            return self.model_copy(update={"spent": earlier.spent})
+        return self
 
 
 def read_time(store: Store) -> TimeRecord | None:

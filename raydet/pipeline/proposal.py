@@ -17,8 +17,9 @@ from raydet.pipeline.clock import TimeRecord, read_time
 from raydet.pipeline.search import is_due, searched
 from raydet.planning.forecast import Forecast, Forecaster, Hardware
 from raydet.planning.inputs import Inputs, digest
+from raydet.planning.overrides import before_planning, with_overrides
 from raydet.planning.plan import Plan, make_plan
-from raydet.planning.planner import Outline, Planner, before_planning, with_overrides
+from raydet.planning.planner import Outline, Planner
 from raydet.safe_yaml import as_yaml
 from raydet.storage import Location, Store
 from raydet.training.job import Job
@@ -35,8 +36,12 @@ class Proposal:
     forecaster: Forecaster
     started: float  # by `time.time`
     time: TimeRecord | None  # None without a limit
-    renews: bool  # whether trainings that time cut short go on
-    resumes: bool  # whether this finishes a run within the time that that was given
+    earlier: TimeRecord | None  # what the folder holds
+
+    @property
+    def renews(self) -> bool:
+        """Whether trainings that time cut short go on."""
+        return not self.time or not self.earlier or self.time.limit > self.earlier.limit
 
     @property
     def end(self) -> float:
@@ -55,7 +60,8 @@ class Proposal:
         return self.forecaster.forecast(plan, self.pending(plan))
 
     def check_time(self) -> None:
-        if not self.time or self.resumes or not self.pending(self.plan):
+        """Refuse too little. A run that was killed is always finished, however little it has left."""
+        if not self.time or self.time.repeats(self.earlier) or not self.pending(self.plan):
             return
         if (least := self.forecast(self.plan).least) > self.end - now():
             needed = as_duration(self.time.spent + SPARE * (now() - self.started + least))
@@ -70,15 +76,12 @@ class Proposal:
         if not (jobs := self.pending(self.plan)):
             return ["Every member is trained already."]
         forecast, left = self.forecast(self.plan), self.end - now()
-        takes = (
-            max(left, forecast.least)
-            if left < forecast.whole or (self.time and is_due(self.plan))
-            else forecast.whole
-        )
+        fills = left < forecast.whole or (self.time and is_due(self.plan))
+        takes = max(left, forecast.least) if fills else forecast.whole
         lines = [f"Expected time: {as_duration(round(takes + now() - self.started, -1))}."]
         for name, job in {job.name: job for job in jobs}.items():
             if (share := forecast.trained(job.title, left)) < 1:
-                epochs = f"{share * job.train.epochs:.2g} of its {job.train.epochs} epochs"
+                epochs = f"{float(f'{share * job.train.epochs:.2g}'):g} of its {job.train.epochs} epochs"
                 lines.append(f"{name} has time for about {epochs}, and its schedule is shortened to fit.")
         return lines
 
@@ -116,22 +119,16 @@ def proposed(
             outline = _outline(Planner(inputs, store, forecaster, overrides), earlier, started)
             _check(recipe := with_overrides(outline.recipe, overrides), hardware)
         plan = make_plan(recipe, inputs, store)
-        record, more, resumes = None, True, False
+        record = None
         if recipe.time:
-            limit, trainings = (
-                seconds_in(recipe.time),
-                sorted(job.folder.fingerprint for job in plan.trainings),
-            )
-            more = not earlier or limit > earlier.limit
-            resumes = bool(earlier and limit == earlier.limit and earlier.trainings == trainings)
-            builds_on = earlier and more and {*earlier.trainings} <= {*trainings}
-            spent = earlier.spent if earlier and (resumes or builds_on) else 0
+            trainings = sorted(job.folder.fingerprint for job in plan.trainings)
             record = TimeRecord(
-                limit=limit, spent=spent, trainings=trainings, data=_data(inputs), outline=outline
+                limit=seconds_in(recipe.time), trainings=trainings, data=_data(inputs), outline=outline
             )
+            record = record.after(earlier)
         plan = searched(plan, recipe)
         store.pull(*plan.folders)
-        yield Proposal(recipe, plan, forecaster, started, record, more, resumes)
+        yield Proposal(recipe, plan, forecaster, started, record, earlier)
 
 
 def _check(recipe: Config, hardware: Hardware) -> None:
@@ -145,7 +142,7 @@ def _outline(planner: Planner, earlier: TimeRecord | None, started: float) -> Ou
         return planner.outline(started)
     limit = seconds_in(planner.asked.time) if planner.asked.time else earlier.limit
     if limit > earlier.limit:
-        return planner.extended(earlier.outline)
+        return planner.extended(earlier.outline, earlier.spent)
     if limit < earlier.limit and "metrics.json" not in planner.store.names():
         return planner.outline(started)
     return earlier.outline

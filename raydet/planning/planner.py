@@ -4,24 +4,23 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import reduce
+from itertools import islice
 from time import time as now
 from typing import Any
 
 from raydet.cluster.resources import counted
-from raydet.config import Config, ModelConfig, Settings, changed, checked, overridden
+from raydet.config import Config, ModelConfig, Settings, changed
 from raydet.detectors.published import can_fetch
 from raydet.durations import as_duration, seconds_in
 from raydet.errors import UserError
 from raydet.planning.figures import Figures
 from raydet.planning.forecast import Forecast, Forecaster
 from raydet.planning.inputs import Inputs
+from raydet.planning.overrides import EVERY_MEMBER, before_planning, member_named, while_planning
 from raydet.planning.plan import Plan, make_plan
 from raydet.planning.portfolio import Sizing, Tree, portfolio
 from raydet.storage import Store
 
-SOURCE = "the planned recipe"
-STAND_IN = "member"  # its settings are those that the overrides give to all members
 LONGEST_ON_CPUS, LONGEST_ON_GPUS = 30 * 60, 3 * 3600  # seconds, where no time is given
 VIEWS = (["mirror", "zoom-130"], ["mirror"])
 VIEWS_SHARE = 0.15  # of the time
@@ -41,38 +40,6 @@ class Outline:
     reasons: list[str]
 
 
-def before_planning(overrides: Sequence[str]) -> Config:
-    """Whatever the overrides say of any recipe: how to read the data, the time, and the starting weights."""
-    names = {STAND_IN, *filter(None, map(_member_named, overrides))} - {"*"}
-    kept = [one for one in overrides if not one.startswith(("tune", "serve"))]
-    tree = overridden({"members": {name: {"model": {}} for name in names}}, kept)
-    members = {
-        name: {"model": "yolov8", "weights": one.get("weights", "pretrained")}
-        if isinstance(one, dict)
-        else one
-        for name, one in tree.get("members", {}).items()
-    }
-    return checked(tree | {"members": members}, SOURCE)
-
-
-def with_overrides(recipe: Tree, overrides: Sequence[str]) -> Config:
-    """A search leaves alone whatever an override sets."""
-    tree = overridden(recipe, overrides)
-    for name, member in tree.get("members", {}).items():
-        if name not in recipe["members"] and not (
-            isinstance(member, dict) and {"model", "weights"} & member.keys()
-        ):
-            raise UserError(
-                f"members.{name}: the plan has no such member. Name one of {', '.join(recipe['members'])}, "
-                "or * for all. To add a member, give its model."
-            )
-    if "tune" in recipe and "tune" in tree:
-        fixed = [key for key in recipe["tune"]["space"] if _value(tree, key) != _value(recipe, key)]
-        tree = changed(tree, {f"tune.space.{key}": None for key in fixed})
-        tree = tree if tree["tune"]["space"] else changed(tree, {"tune": None})
-    return checked(tree, SOURCE)
-
-
 class Planner:
     """Adds one thing at a time to the recipe, each if the forecast has room for it."""
 
@@ -88,8 +55,8 @@ class Planner:
         self.asked = before_planning(overrides)
         _ = inputs.contents  # it refuses data that cannot be trained on
         self.figures, self.can_fetch = Figures.of(inputs.dataset), can_fetch
-        stand_in = self.asked.members.get(STAND_IN)
-        self.wants_published = not stand_in or stand_in.weights == "pretrained"
+        every = self.asked.members.get(EVERY_MEMBER)
+        self.wants_published = not every or every.weights == "pretrained"
         no_gpus = "members.*.resources.gpus=0" in overrides
         self.gpus = 0 if no_gpus else forecaster.hardware.gpus
         self.sizing = Sizing(self.figures, self.gpus > 0)
@@ -107,10 +74,9 @@ class Planner:
     def outline(self, started: float | None = None) -> Outline:
         """For the overrides' `time`, counted from `started`, or else for a time that suits."""
         self.reasons = list(self.sizing.reasons)
-        for name, member in self._members():
-            self.recipe = changed(self.recipe, {f"members.{name}": member})
-            if len(self.recipe["members"]) == (self.least_members if self.asked.time or not self.gpus else 0):
-                break
+        # Where no time is given, GPUs get as much as all of their members need.
+        first = None if self.gpus and not self.asked.time else self.least_members
+        self.recipe = {"members": dict(islice(self._members(), first))}
         time = self.asked.time or self._sensible_time()
         self.limit, self.started = seconds_in(time), started
         while len(self.recipe["members"]) > 1 and self._forecast().least > self.seconds:
@@ -126,14 +92,14 @@ class Planner:
         self._add_members()
         self._add_folds("There is time or hardware to spare", FOLDS)
         self._add_search()
-        if any(map(_member_named, self.overrides)):
+        if any(map(member_named, self.overrides)):
             self.reasons.append("The overrides come last, and replace whatever they set.")
         return Outline({"time": time} | self.recipe, [*self._say_members(), *self.reasons])
 
-    def extended(self, earlier: Outline) -> Outline:
+    def extended(self, earlier: Outline, spent: float = 0) -> Outline:
         """With more time, `earlier` keeps its members as they are, and gains any that there is room for."""
         assert self.asked.time
-        self.recipe, self.limit = earlier.recipe, seconds_in(self.asked.time)
+        self.recipe, self.limit = earlier.recipe, seconds_in(self.asked.time) - spent
         self._add_members()
         reasons = list(earlier.reasons)
         if added := [name for name in self.recipe["members"] if name not in earlier.recipe["members"]]:
@@ -156,7 +122,7 @@ class Planner:
         forecast = self._forecast({"members.*.views": VIEWS[0]})
         longest = LONGEST_ON_GPUS if self.gpus else LONGEST_ON_CPUS
         time = as_duration(max(min(1.1 * forecast.whole, longest), 3 * forecast.least))
-        self.reasons.append(f"No time was given, so the run takes {time}. Set another with --time.")
+        self.reasons.append(f"No time was given, so the run takes up to {time}. Set another with --time.")
         return time
 
     def _add_workers(self) -> None:
@@ -253,10 +219,8 @@ class Planner:
                 "so training starts from scratch, and learns less in the time."
             )
         for entry in self.entries:
-            best, used = (
-                next(iter(entry.backbones)),
-                members.get(entry.name, {}).get("model", {}).get("backbone"),
-            )
+            best = next(iter(entry.backbones))
+            used = members.get(entry.name, {}).get("model", {}).get("backbone")
             if used not in (None, best) and entry.name not in fresh:
                 reasons.append(f"The weights of {best} cannot be fetched, so {entry.name} has {used}.")
         return reasons
@@ -268,16 +232,8 @@ class Planner:
             self.reasons.append(reason)
 
     def _config(self, changes: Mapping[str, Any]) -> Config:
-        recipe = changed(self.recipe, changes)
-        absent = {entry.name for entry in self.entries} - recipe["members"].keys()
-        overrides = [
-            one
-            for one in self.overrides
-            if _member_named(one) not in absent
-            and not one.startswith("serve")
-            and ("tune" in recipe or not one.startswith("tune"))
-        ]
-        return with_overrides(recipe, overrides)
+        offered = [entry.name for entry in self.entries]
+        return while_planning(changed(self.recipe, changes), self.overrides, offered)
 
     def _plan(self, changes: Mapping[str, Any] = {}) -> Plan:
         with _quietly():
@@ -285,15 +241,6 @@ class Planner:
 
     def _forecast(self, changes: Mapping[str, Any] = {}) -> Forecast:
         return self.forecaster.forecast(self._plan(changes))
-
-
-def _member_named(override: str) -> str | None:
-    section, *rest = override.partition("=")[0].strip().split(".")
-    return rest[0] if section == "members" and rest else None
-
-
-def _value(tree: Tree, key: str) -> object:
-    return reduce(lambda node, part: node.get(part, {}), key.split("."), tree)
 
 
 @contextmanager

@@ -31,6 +31,9 @@ class Red:
     def __init__(self, levels):
         self.spec = MemberSpec.model_construct(levels=levels)
 
+    def viewed(self, view):
+        return self
+
     def predict_batch(self, images):
         places = (np.nonzero(image[..., 0] > 128) for image in images)
         return [Detections.of([x.mean(), y.mean(), 16, 16, 0]) for y, x in places]

@@ -16,8 +16,9 @@ from raydet.planning import forecast
 from raydet.planning.figures import Figures
 from raydet.planning.forecast import Forecaster, Hardware
 from raydet.planning.inputs import Inputs
+from raydet.planning.overrides import before_planning, with_overrides
 from raydet.planning.plan import make_plan
-from raydet.planning.planner import Planner, before_planning, with_overrides
+from raydet.planning.planner import Planner
 from raydet.planning.portfolio import Sizing
 from raydet.planning.speed import Speed
 from raydet.storage import Store
@@ -102,7 +103,7 @@ def test_gpus_share_the_batches_of_members_that_cannot_finish(plan):
 def test_without_a_time_one_is_chosen_and_said(plan, step, least, most):
     config, outline, _ = plan(LAPTOP, step=step)
     assert least <= seconds_in(config.time) <= most
-    assert any(f"takes {config.time}" in reason for reason in outline.reasons)
+    assert any(f"takes up to {config.time}" in reason for reason in outline.reasons)
 
 
 def test_the_plan_makes_do_with_the_weights_that_can_be_had(plan):
