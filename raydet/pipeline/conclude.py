@@ -115,7 +115,9 @@ def _write_results(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping
         (splits["test"], found["test"]) if "test" in splits and scores["test"].ensemble.has_objects else None
     )
     study = study_ensemble(fusion, config, (val, found["val"]), test, facts, costs_from)
-    write_report(out / "report.html", replace(study, missing=list(missing.values())))
+    write_report(
+        out / "report.html", replace(study, missing=list(missing.values()), folds=plan.config.data.folds)
+    )
     write_text(out / "metrics.json", Metrics(scores).model_dump_json(indent=1))
 
 

@@ -48,10 +48,10 @@ def record(plan: Plan) -> None:
 
 def _write_splits(out: Path, plan: Plan) -> None:
     """The labels as the run uses them, with their splits: for `raydet eval` and `raydet fuse`."""
-    write_labels(out / "labels.csv", plan.dataset)
+    write_labels(out / "labels.csv", plan.inputs.dataset)
     (out / "groups.csv").unlink(missing_ok=True)
-    if any(sample.group for sample in plan.dataset.samples):
-        write_groups(out / "groups.csv", plan.dataset)
+    if any(sample.group for sample in plan.inputs.dataset.samples):
+        write_groups(out / "groups.csv", plan.inputs.dataset)
 
 
 def set_aside(store: Store) -> None:

@@ -69,6 +69,7 @@ class Study:
     verdict: Verdict | None = None
     held_out: bool = True  # False if these are the images that the fusion was chosen on
     costs_from: str = ""  # where latency and parameters were measured
+    folds: int | None = None  # if val is the out-of-fold boxes of so many
     missing: Sequence[str] = ()  # for each member that failed, its name and the cause
 
     @property

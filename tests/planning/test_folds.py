@@ -104,6 +104,7 @@ def test_folds_become_one_member_that_is_calibrated_out_of_fold(recipe, few_scen
     served = bundle.predict(test.samples[0].path, min_score=0)
     assert len(served)
     np.testing.assert_allclose(served.scores[:5], reported.scores[:5], atol=1e-3)
+    assert "Each member is 2 networks" in (tmp_path / "run/report.html").read_text()
     assert read_manifest(tmp_path / "run/bundle").format_version == 2
     assert set(read_seen([str(tmp_path / "run/bundle")]).values()) == {"train"}
 
