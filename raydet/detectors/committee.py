@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from raydet.boxes import Detections, nms
 from raydet.detectors.protocol import CANDIDATES, Detector
 from raydet.ensemble.pool import Pool
-from raydet.ensemble.wbf import Wbf
+from raydet.ensemble.wbf import majority
 from raydet.metrics.calibration import MIN_SCORE
 from raydet.metrics.stack import Stack
 
@@ -18,7 +18,7 @@ ONE_OBJECT = 0.5  # the IoU from which two boxes are of one object, unless the m
 
 
 class Committee(Detector):
-    """Averages its networks' boxes and scores, so that the scores keep the scale of one network's.
+    """Averages its networks' boxes, and scores them so that thresholds fitted on single networks hold.
 
     It only predicts: each network was trained alone.
     """
@@ -36,7 +36,7 @@ class Committee(Detector):
 
     def predict(self, images: Tensor) -> list[Detections]:
         found = [Stack.of([self._distinct(one) for one in copy.predict(images)]) for copy in self.copies]
-        return [boxes[:CANDIDATES] for boxes in Wbf(iou=self.iou)(Pool.of(found)).split()]
+        return [boxes[:CANDIDATES] for boxes in majority(Pool.of(found), self.iou).split()]
 
     def evidence(self, images: Tensor) -> tuple[Sequence[Tensor], Tensor]:
         maps, scores = zip(*(copy.evidence(images) for copy in self.copies), strict=True)

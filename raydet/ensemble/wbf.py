@@ -31,6 +31,19 @@ class Wbf(Section):
         )
 
 
+def majority(pool: Pool, iou: float) -> Stack:
+    """WBF's boxes, each with the score that half of the members give it, or their mean if that is higher.
+
+    Such scores pass a threshold about as often as one member's do. A mean alone needs all to be sure.
+    """
+    owners, sums = _gather(pool.frames.copy(), pool.boxes, pool.scores, pool.starts, iou)
+    leaders, cluster = np.unique(owners, return_inverse=True)
+    votes = np.zeros((len(leaders), len(pool.weights)))
+    np.maximum.at(votes, (cluster, pool.members), pool.scores)
+    middle = np.sort(votes, axis=1)[:, len(pool.weights) // 2]
+    return pool.averaged(leaders, sums).scored(np.maximum(middle, votes.mean(axis=1)))
+
+
 @kernel
 def _gather(
     rows: Floats, boxes: Floats, scores: Floats, starts: Ints, threshold: float

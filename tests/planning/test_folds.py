@@ -67,11 +67,12 @@ class Fixed(torch.nn.Module):
         return [self.found] * len(images)
 
 
-def test_a_committee_averages_one_box_of_each_network():
-    first = Fixed([[50, 50, 40, 20, 0], [51, 50, 40, 20, 0], [200, 200, 30, 10, 0]], [0.9, 0.8, 0.6])
-    [found] = Committee([first, Fixed([[54, 50, 40, 20, 0]], [0.3])]).predict(torch.zeros(1, 3, 8, 8))
-    np.testing.assert_allclose(found.scores, [0.6, 0.3])
-    np.testing.assert_allclose(found.boxes, [[51, 50, 40, 20, 0], [200, 200, 30, 10, 0]])
+def test_a_committee_averages_one_box_of_each_network_and_a_majority_keeps_its_score():
+    first = Fixed([[50, 50, 40, 20, 0], [51, 50, 40, 20, 0], [200, 200, 30, 10, 0]], [0.9, 0.85, 0.6])
+    committee = Committee([first, Fixed([[57, 50, 40, 20, 0]], [0.85]), Fixed([], [])])
+    [found] = committee.predict(torch.zeros(1, 3, 8, 8))
+    np.testing.assert_allclose(found.scores, [0.85, 0.2])
+    np.testing.assert_allclose(found.boxes, [[53.4, 50, 40, 20, 0], [200, 200, 30, 10, 0]])
 
 
 def test_folds_become_one_member_that_is_calibrated_out_of_fold(recipe, few_scenes, tmp_path):
