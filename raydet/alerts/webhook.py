@@ -1,6 +1,5 @@
 """Posting events to a webhook, in order, until it has taken each."""
 
-import base64
 import logging
 import threading
 from contextlib import suppress
@@ -9,6 +8,7 @@ import requests
 
 from raydet.alerts.cameras import host_of
 from raydet.alerts.events import Event, EventLog
+from raydet.pages import data_url
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +41,8 @@ def _post(url: str, event: Event, events: EventLog) -> str | None:
     """Returns why it should be tried again, if it should."""
     bodies = [event]
     with suppress(KeyError, OSError):
-        picture = base64.b64encode((events.path.parent / event["picture"]).read_bytes()).decode()
-        bodies.insert(0, event | {"image": f"data:image/jpeg;base64,{picture}"})
+        picture = data_url((events.path.parent / event["picture"]).read_bytes())
+        bodies.insert(0, event | {"image": picture})
     for body in bodies:
         try:
             response = requests.post(

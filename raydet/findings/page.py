@@ -1,6 +1,5 @@
 """The findings as one HTML page, for those who will do the repairs."""
 
-import base64
 import io
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,15 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image, ImageDraw
 
 from raydet.boxes import corners
 from raydet.data.pixels.images import read_image
 from raydet.errors import UserError
-from raydet.files import write_text
 from raydet.findings.severity import NORMAL, Severities
 from raydet.findings.table import Conditions, Finding
+from raydet.pages import data_url, write_html
 
 SIZE = (280, 210)  # of each picture
 MOST_OTHERS = 200  # of the parts that have no severity or are normal; every fault is shown
@@ -34,10 +32,9 @@ def write_page(path: Path, found: Sequence[Finding], table: Severities, conditio
             image = Image.fromarray(read_image(file))
             pictures |= {index: _pictures(image, shown[index].row.box) for index in by_file[file]}
     counts = Counter(one.reading.severity for one in found)
-    environment = Environment(
-        loader=PackageLoader("raydet.findings", "."), autoescape=True, undefined=StrictUndefined
-    )
-    page = environment.get_template("page.html").render(
+    write_html(
+        path,
+        "findings/page.html",
         found=found,
         shown=shown,
         faults=faults,
@@ -47,7 +44,6 @@ def write_page(path: Path, found: Sequence[Finding], table: Severities, conditio
         table=table,
         conditions=conditions,
     )
-    write_text(path, page)
 
 
 def _pictures(image: Image.Image, box: Sequence[float]) -> list[str]:
@@ -71,4 +67,4 @@ def _view(image: Image.Image, outline: np.ndarray, centre: np.ndarray, scale: fl
     for colour, width in (("black", 4), ("white", 2)):  # seen on any palette
         ImageDraw.Draw(view).line(points, colour, width, joint="curve")
     view.save(file, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return data_url(file.getvalue())

@@ -1,12 +1,35 @@
 """What a detector gets wrong at its operating thresholds."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
+from pydantic import BaseModel
 
 from raydet.boxes import Detections, Ints, iou
 from raydet.metrics.matching import ROUNDING, match_stacks, object_counts
+from raydet.metrics.scores import Scores
 from raydet.metrics.stack import Stack
+
+
+class Alarms(BaseModel):
+    """The false ones among the boxes that reach their thresholds."""
+
+    per_image: float
+    clean_images: int  # those without an object
+    flagged: int  # of those, the ones with a box
+
+    @classmethod
+    def of(cls, truth: Sequence[Detections], kept: Sequence[Detections]) -> Self:
+        flags = [bool(len(boxes)) for objects, boxes in zip(truth, kept, strict=True) if not len(objects)]
+        false = len(mistakes(truth, kept)[1].boxes)
+        return cls(per_image=false / len(truth), clean_images=len(flags), flagged=sum(flags))
+
+
+def at_thresholds(found: Sequence[Detections], scores: Scores) -> list[Detections]:
+    """The boxes that the precision and recall of `scores` count."""
+    thresholds = np.array([one.threshold for one in scores.per_class.values()])
+    return [boxes[boxes.scores >= thresholds[boxes.labels]] for boxes in found]
 
 
 def mistakes(truth: Sequence[Detections], kept: Sequence[Detections]) -> tuple[Stack, Stack]:

@@ -1,18 +1,18 @@
 """From the members' saved predictions to a run's results."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from pydantic import BaseModel, RootModel
 
-from raydet.boxes import Detections
 from raydet.bundle.folder import save_bundle
 from raydet.cluster.resources import Scaling
 from raydet.data.io.predictions import read_predictions, write_predictions
 from raydet.ensemble import fit_fallbacks, fit_fusion
 from raydet.files import write_text
 from raydet.metrics import Scores, evaluate, own_thresholds
+from raydet.metrics.mistakes import Alarms, at_thresholds
 from raydet.pipeline.costs import measure
 from raydet.pipeline.folder import set_aside
 from raydet.planning.folds import validating_on
@@ -98,7 +98,13 @@ def _write_results(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping
             },
             ensemble=evaluate(truth, fused, dataset.classes, fusion.thresholds),
         )
-        _say_false_alarms(split, truth, [fusion.operating(boxes) for boxes in fused])
+        if (alarms := Alarms.of(truth, at_thresholds(fused, scores[split].ensemble))).clean_images:
+            log.info(
+                "It flags %d of the %d %s images that have no object.",
+                alarms.flagged,
+                alarms.clean_images,
+                split,
+            )
     if scores["val"].ensemble.learnt_nothing:
         log.warning("The members have learnt nothing: they find next to none of val's objects.")
     chosen = {
@@ -119,8 +125,3 @@ def _write_results(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping
         out / "report.html", replace(study, missing=list(missing.values()), folds=plan.config.data.folds)
     )
     write_text(out / "metrics.json", Metrics(scores).model_dump_json(indent=1))
-
-
-def _say_false_alarms(split: str, truth: Sequence[Detections], kept: Sequence[Detections]) -> None:
-    if flags := [bool(len(boxes)) for objects, boxes in zip(truth, kept, strict=True) if not len(objects)]:
-        log.info("It flags %d of the %d %s images that have no object.", sum(flags), len(flags), split)

@@ -1,6 +1,5 @@
 """The worst misses and false alarms, each cut from its image."""
 
-import base64
 import io
 import logging
 from collections import Counter
@@ -16,6 +15,7 @@ from raydet.data.pixels.images import read_image
 from raydet.errors import UserError
 from raydet.metrics.mistakes import mistakes
 from raydet.metrics.stack import Stack
+from raydet.pages import data_url
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +29,7 @@ class Tile:
     name: str  # of the class
     note: str
     picture: str | None  # a data address; None where the labels came without images
-    box: str  # these are SVG points, in a tile of side `PIXELS`
-    objects: list[str]
-    detections: list[str]
+    outlines: list[tuple[str, str]]  # each one's CSS classes, and its SVG points in a tile of side `PIXELS`
 
 
 def galleries(
@@ -41,22 +39,23 @@ def galleries(
     missed, false = mistakes(dataset.truth, kept)
     nearest = np.array([_best_score(missed, i, found) for i in range(len(missed.boxes))])
     order = np.lexsort((-missed.boxes.boxes[:, 2:4].prod(axis=1), nearest))
-    misses = [
-        _tile(
-            dataset,
-            kept,
-            missed,
-            i,
-            f"best score {nearest[i]:.2f}" if np.isfinite(nearest[i]) else "no box fits it",
+    misses, none = [], Detections.of()
+    for i in _spread(missed, order.tolist()):
+        image, label = missed.images[i], missed.boxes[i : i + 1]
+        note = f"best score {nearest[i]:.2f}" if np.isfinite(nearest[i]) else "no box fits it"
+        misses.append(
+            tile(dataset.samples[image], label, none, kept[image], dataset.classes[label.labels[0]], note)
         )
-        for i in _spread(missed, order.tolist())
-    ]
     alarms = []
     for i in _spread(false, np.argsort(-false.boxes.scores, kind="stable").tolist()):
         objects = dataset.samples[false.images[i]].objects
         own = objects[(objects.labels == false.boxes.labels[i]) & ~objects.crowd]
         overlap = iou(false.boxes.boxes[[i]], own.boxes).max(initial=0)
-        alarms.append(_tile(dataset, kept, false, i, f"score {false.boxes.scores[i]:.2f}, IoU {overlap:.2f}"))
+        image, box = false.images[i], false.boxes[i : i + 1]
+        note = f"score {box.scores[0]:.2f}, IoU {overlap:.2f}"
+        alarms.append(
+            tile(dataset.samples[image], none, box, kept[image], dataset.classes[box.labels[0]], note)
+        )
     return misses, alarms
 
 
@@ -77,26 +76,27 @@ def _spread(boxes: Stack, order: list[int]) -> list[int]:
     return sorted(order, key=rank.__getitem__)[:TILES]
 
 
-def _tile(dataset: Dataset, kept: Sequence[Detections], boxes: Stack, i: int, note: str) -> Tile:
-    sample, box = dataset.samples[boxes.images[i]], boxes.boxes.boxes[[i]]
-    hull = to_xyxy(box)[0]
-    side = round(max(CONTEXT * (hull[2:] - hull[:2]).max(), LEAST_SIDE))
-    origin = (box[0, :2] - side / 2).round()
-
-    def outlines(some: Floats) -> list[str]:
-        shapes = (corners(some) - origin) * PIXELS / side
+def tile(sample: Sample, label: Detections, box: Detections, kept: Detections, name: str, note: str) -> Tile:
+    """A crop around the `label` and the `box` in question, or the whole image if both are empty."""
+    hulls = to_xyxy(np.vstack([label.boxes, box.boxes]))
+    if len(hulls):
+        start, end = hulls[:, :2].min(axis=0), hulls[:, 2:].max(axis=0)
+        side = round(max(CONTEXT * (end - start).max(), LEAST_SIDE))
+    else:
+        start, end = np.zeros(2), np.array(sample.size)
+        side = end.max()
+    origin, outlines = ((start + end - side) / 2).round(), []
+    objects = sample.objects[~sample.objects.crowd]
+    for style, some in (
+        ("object", objects),
+        ("detection", kept),
+        ("object focus", label),
+        ("detection focus", box),
+    ):
+        shapes = (corners(some.boxes) - origin) * PIXELS / side
         inside = (shapes.max(axis=1) > 0).all(axis=1) & (shapes.min(axis=1) < PIXELS).all(axis=1)
-        return [" ".join(f"{x:.1f},{y:.1f}" for x, y in shape) for shape in shapes[inside]]
-
-    return Tile(
-        sample.name,
-        dataset.classes[boxes.boxes.labels[i]],
-        note,
-        _picture(sample, origin, side),
-        outlines(box)[0],
-        outlines(sample.objects.boxes[~sample.objects.crowd]),
-        outlines(kept[boxes.images[i]].boxes),
-    )
+        outlines += [(style, " ".join(f"{x:.1f},{y:.1f}" for x, y in shape)) for shape in shapes[inside]]
+    return Tile(sample.name, name, note, _picture(sample, origin, side), outlines)
 
 
 def _picture(sample: Sample, origin: Floats, side: int) -> str | None:
@@ -105,7 +105,7 @@ def _picture(sample: Sample, origin: Floats, side: int) -> str | None:
     try:
         image = Image.fromarray(read_image(sample.path))
     except UserError as error:  # the scores do not depend on it
-        log.warning("The report shows no picture of %s", error)
+        log.warning("The page shows no picture of %s", error)
         return None
     extent = (*origin, *(origin + side))
     file = io.BytesIO()
@@ -113,4 +113,4 @@ def _picture(sample: Sample, origin: Floats, side: int) -> str | None:
         (2 * PIXELS, 2 * PIXELS), Image.Transform.EXTENT, extent, Image.Resampling.BILINEAR
     )
     crop.save(file, "JPEG", quality=75)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    return data_url(file.getvalue())

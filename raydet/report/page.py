@@ -2,36 +2,31 @@
 
 from pathlib import Path
 
-import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from raydet.files import write_text
-from raydet.metrics.mistakes import confusion
+from raydet.ensemble.selection import MARGIN
+from raydet.metrics.mistakes import Alarms, at_thresholds, confusion
 from raydet.metrics.sizes import SIZES
+from raydet.pages import write_html
 from raydet.report.gallery import PIXELS, galleries
 from raydet.report.plots import MIN_BIN, MOST_CURVES, charts
 from raydet.report.study import Study
+from raydet.views import is_view
 
 
 def write_report(path: Path, study: Study) -> None:
     dataset, subject = study.dataset, study.subject
-    thresholds = np.array([scores.threshold for scores in subject.scores.per_class.values()])
-    kept = [boxes[boxes.scores >= thresholds[boxes.labels]] for boxes in subject.found]
+    kept = at_thresholds(subject.found, subject.scores)
     counts = confusion(dataset.truth, kept, len(dataset.classes))
     misses, alarms = galleries(dataset, subject.found, kept)
-    environment = Environment(
-        loader=PackageLoader("raydet.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template("page.html").render(
+    write_html(
+        path,
+        "report/page.html",
         study=study,
         rows=[*study.members, *study.baselines, subject],
+        plain_rows=[*(row for row in study.members if not is_view(row.name)), *study.baselines, subject],
+        margin=MARGIN,
         charts=charts(study),
         confusion=counts.tolist(),
-        false_alarms=(counts[:, :-1].sum() - counts.trace()) / len(kept),
+        raised=Alarms.of(dataset.truth, kept),
         misses=misses,
         alarms=alarms,
         sizes=SIZES,
@@ -39,4 +34,3 @@ def write_report(path: Path, study: Study) -> None:
         min_bin=MIN_BIN,
         most_curves=MOST_CURVES,
     )
-    write_text(path, page)

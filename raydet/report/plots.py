@@ -1,6 +1,5 @@
 """The report's charts, each as an SVG data address."""
 
-import base64
 import io
 import math
 import warnings
@@ -16,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from raydet.metrics import match
 from raydet.metrics.calibration import BINS, reliability
 from raydet.metrics.curve import Curve
+from raydet.pages import data_url
 from raydet.report.study import Row, Study
 from raydet.views import without_views
 
@@ -147,4 +147,4 @@ def _training(members: Sequence[Row]) -> Figure:
 def _address(figure: Figure) -> str:
     file = io.BytesIO()
     figure.savefig(file, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+    return data_url(file.getvalue(), "svg+xml")

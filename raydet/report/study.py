@@ -12,10 +12,12 @@ from raydet.data.dataset import Dataset
 from raydet.ensemble import Fusion, cross_validated
 from raydet.ensemble.calibrators import Calibration
 from raydet.ensemble.fit import Found, fit_baselines
+from raydet.ensemble.spec import Candidate
 from raydet.metrics import Scores, evaluate, own_thresholds
 from raydet.metrics.blocks import Blocks
 from raydet.metrics.bootstrap import gain_interval
 from raydet.metrics.sizes import map50_by_size
+from raydet.report.trades import Trade, trades
 from raydet.views import is_view, split_key, without_views
 
 TIMED_IMAGES = 20
@@ -56,6 +58,8 @@ class Verdict:
     interval: tuple[float, float] | None
     blocks: str
     fusing_ms: float
+    val_map50: dict[str, float]  # of each member and view
+    alone: Candidate | None  # the best member's trial, which the chosen one had to beat
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class Study:
     calibrations: list[BeforeAfter] = field(default_factory=list)
     fusion: Fusion | None = None
     verdict: Verdict | None = None
+    trades: list[Trade] = field(default_factory=list)  # on val, or for one detector on these images
     held_out: bool = True  # False if these are the images that the fusion was chosen on
     costs_from: str = ""  # where latency and parameters were measured
     folds: int | None = None  # if val is the out-of-fold boxes of so many
@@ -77,9 +82,13 @@ class Study:
         return any(is_view(row.name) for row in self.members)
 
 
-def study_detector(name: str, dataset: Dataset, found: Sequence[Detections]) -> Study:
-    row = _row(name, dataset, found, None, Facts())
-    return Study(dataset, [], row, calibrations=[(name, found, None)])
+def study_detector(
+    name: str, dataset: Dataset, found: Sequence[Detections], thresholds: Mapping[str, float] | None = None
+) -> Study:
+    row = _row(name, dataset, found, thresholds, Facts())
+    return Study(
+        dataset, [], row, calibrations=[(name, found, None)], trades=trades(dataset, found, row.scores)
+    )
 
 
 def study_ensemble(
@@ -113,18 +122,19 @@ def study_ensemble(
     }
     baselines = [ensemble(*named) for named in fit_baselines(fitted, fitted_found, config).items()]
     chosen, blocks = ensemble("Chosen ensemble", fusion), Blocks.of(dataset.samples)
-    rival = members[
-        max(
-            without_views(found),
-            key=lambda name: evaluate(fitted.truth, fitted_found[name], fitted.classes).map50,
-        )
-    ]
+    on_val = {
+        name: evaluate(fitted.truth, boxes, fitted.classes).map50 for name, boxes in fitted_found.items()
+    }
+    rival = members[max(without_views(found), key=on_val.__getitem__)]
+    held_out = cross_validated(fitted, fitted_found, fusion) if test else chosen.found
     verdict = Verdict(
         rival,
         chosen.scores.map50 - rival.scores.map50,
         gain_interval(dataset.truth, chosen.found, rival.found, blocks),
         blocks.description,
         _fusing_ms(fusion, found),
+        on_val,
+        next((one for one in fusion.selection.trials if one.recipe.method == "alone"), None),
     )
     calibrations: list[BeforeAfter] = [
         (
@@ -144,8 +154,9 @@ def study_ensemble(
         calibrations,
         fusion,
         verdict,
-        bool(test),
-        costs_from,
+        trades(fitted, held_out, evaluate(fitted.truth, held_out, fitted.classes, fusion.thresholds)),
+        held_out=bool(test),
+        costs_from=costs_from,
     )
 
 

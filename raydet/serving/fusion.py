@@ -1,7 +1,6 @@
 """From a file to its answer: one deployment decodes it, and another asks the members and fuses."""
 
 import asyncio
-import base64
 import io
 import itertools
 import logging
@@ -22,6 +21,7 @@ from raydet.data.pixels.images import Pixels, stored_size
 from raydet.errors import UserError
 from raydet.findings.severity import Reading, judge, read_severities
 from raydet.findings.temperatures import NoTemperatureError, has_flir_data, read_thermogram
+from raydet.pages import data_url
 from raydet.serving.calls import Call, applications
 from raydet.serving.member import Found
 from raydet.serving.schemas import Answer, Box, Options, Upload
@@ -201,7 +201,7 @@ class FusionDeployment:
                 for key, boxes in found.items()
             }
         if options.preview:  # browsers cannot show a TIFF, nor a deep image as it was scaled
-            answer.preview = f"data:image/jpeg;base64,{base64.b64encode(_jpeg(image)).decode()}"
+            answer.preview = data_url(_jpeg(image))
         return answer.model_dump_json(by_alias=True, exclude_none=True)
 
 

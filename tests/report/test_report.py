@@ -1,5 +1,6 @@
 import base64
 import re
+import shutil
 from dataclasses import replace
 from html import unescape
 from xml.etree import ElementTree
@@ -49,7 +50,10 @@ def test_the_verdict_is_on_test_against_the_best_member_on_val(fitted, tmp_path)
     test = split("test", slice(0, 1), slice(1, 3), tmp_path / "image.png")
     html = page(tmp_path, study_ensemble(*fitted, test, FACTS, "Timed on a desk."))
     text = words(html)
-    assert f"The ensemble beats its best member, {FIRST} mAP50 0.750 against 0.250" in text
+    assert f"Deploy the ensemble: it is more accurate than {FIRST}, the member that led on val" in text
+    assert "it finds 75% of the objects" in text
+    assert "mAP50 0.750 against 0.250" in text
+    assert re.search(r"its merit was 1.000 against 0.750 for .* alone, a margin of \+25.0 points", text)
     assert "+50.0 95% interval +50.0 to +50.0" in text
     for expected in ("over 10 runs of neighbouring frames", "2.50 M 42 ms", "Timed on a desk.", "Training"):
         assert expected in text
@@ -70,13 +74,13 @@ def test_without_a_test_split_the_page_says_so(fitted, tmp_path):
 
 def test_no_gain_is_not_called_one(fitted, tmp_path):
     text = words(page(tmp_path, study_ensemble(*fitted, split("test", slice(0, 2), slice(0, 2)))))
-    assert "do not show that the ensemble beats" in text
+    assert "do not show that it beats" in text
 
 
 def test_a_detector_that_finds_nothing(fitted, tmp_path):
     dataset, _ = fitted[2]
     text = words(page(tmp_path, study_detector("silent", dataset, [Detections.of()] * 10)))
-    assert "silent mAP50 0.000" in text
+    assert "it finds 0% of the objects" in text
     assert text.count("no box") == 12
 
 
@@ -106,5 +110,48 @@ def test_views_share_their_members_parameters_and_curve_and_are_no_rival(tmp_pat
     study = study_ensemble(fit_fusion(*val, config), config, val, val, facts)
     assert [row.name for row in study.members if row.facts.loss] == ["a"]
     text = words(page(tmp_path, study))
-    assert "The ensemble beats its best member, a mAP50 1.000 against 0.500" in text
+    assert "more accurate than a, the member that led on val" in text
+    assert "mAP50 1.000 against 0.500" in text
     assert "2.00 M 60 ms" in text
+
+
+def test_clean_images_and_the_trade_between_recall_and_false_alarms(tmp_path):
+    truth = [Detections.of(BOXES[:2])] * 6 + [Detections.of()] * 4
+    found = [Detections.of(BOXES[:2], scores=[0.9, 0.2])] * 6 + [
+        Detections.of(BOXES[0], scores=score) for score in (0.6, 0.2, 0.2, 0.01)
+    ]
+    dataset = Dataset(("a",), tuple(Sample(f"{i}.png", one) for i, one in enumerate(truth)), True)
+    text = words(page(tmp_path, study_detector("d", dataset, found, {"a": 0.5})))
+    assert (
+        "finds 50% of the objects. It raises 0.10 false alarms an image, and flags 25% of the images" in text
+    )
+    assert (
+        "0.12 100% 0.30 3 of 4 0.25 50% 0.10 1 of 4 Each class's own 50% 0.10 1 of 4 0.7 50% 0.00 0 of 4"
+        in text
+    )
+
+
+def test_figures_that_read_the_same_are_bold_alike(fitted, tmp_path):
+    study = study_ensemble(*fitted, split("test", slice(0, 3), slice(0, 3)))
+    first, second = study.members
+    nudged = replace(second, scores=second.scores.model_copy(update={"map50": first.scores.map50 + 1e-5}))
+    html = page(tmp_path, replace(study, members=[first, nudged]))
+    rows = html[html.index("LaECE at thresholds") :].split("<tr")[1:3]
+    assert [re.search("<td.*?</td>", row)[0] for row in rows] == ['<td class="best">0.750</td>'] * 2
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_nothing_is_cut_off_on_a4(tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    dataset, found = split("val", slice(0, 3), slice(2, 4))
+    val = dataset, {f"mcm-oriented-rcnn-{number}": found[[FIRST, SECOND][number % 2]] for number in range(6)}
+    page(tmp_path, study_ensemble(fit_fusion(*val, EnsembleConfig()), EnsembleConfig(), val, val))
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        paper = browser.new_page(viewport={"width": 703, "height": 1000})  # 210 mm less the margins
+        paper.emulate_media(media="print")
+        paper.goto((tmp_path / "report.html").as_uri())
+        places = [one.bounding_box() for one in paper.locator("table, img, p").all()]
+        assert max(place["x"] + place["width"] for place in places) <= 703
