@@ -27,7 +27,8 @@ PAGE = Path(__file__).with_name("page")
 POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 
 _FILE = {"type": "string", "format": "binary"}
-_FORM = {"type": "object", "properties": {"image": _FILE, "images": {"type": "array", "items": _FILE}}}
+# Without `images`: for an array of files that is left empty, /docs would send a text in their place.
+_FORM = {"type": "object", "properties": {"image": _FILE}, "required": ["image"]}
 _BODY = {"multipart/form-data": {"schema": _FORM}, "application/octet-stream": {"schema": _FILE}}
 
 
