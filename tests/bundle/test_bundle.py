@@ -11,6 +11,7 @@ from raydet.data.io.labels import read_dataset
 from raydet.data.io.predictions import load_predictions, read_predictions
 from raydet.data.pixels.images import read_image
 from raydet.data.pixels.resize import Resize
+from raydet.data.pixels.sheet import class_colour
 from raydet.errors import UserError
 from raydet.inference.draw import draw
 from raydet.inference.member import Member
@@ -141,4 +142,15 @@ def test_no_caption_covers_a_better_one():
     assert not best[523:].any()
     assert np.array_equal(two[:500], best[:500])
     assert two[523:].any()
-    assert np.array_equal(three, two)
+    assert np.array_equal(three[:, :552], two[:, :552])  # the third lies beside the box
+
+
+def test_a_caption_keeps_off_the_neighbours_and_is_legible_on_a_small_photo():
+    boxes = [[190, 150, 40, 30, 0], [190, 118, 60, 30, 0], [190, 182, 60, 30, 0]]
+    photo, found = np.zeros((288, 384, 3), np.uint8), Detections.of(boxes, [0, 1, 1], [0.9, 0.5, 0.5])
+    picture = np.asarray(draw(photo, found, ["a", "b"]))
+    zoom = len(picture) // 288
+    rows, columns = np.nonzero((picture == class_colour(0)).all(axis=2))
+    caption = columns > 212 * zoom
+    assert 133 * zoom < rows.min() < rows.max() < 167 * zoom
+    assert len(set(rows[caption])) >= picture.shape[1] / 70

@@ -47,6 +47,15 @@ def read_image(source: Path | bytes, levels: Levels = "image") -> Pixels:
     return read_with_span(source, levels)[0]
 
 
+def as_file(image: Image.Image) -> bytes:
+    """A lossless file of a PIL image, which `read_image` then turns and scales as it does any other."""
+    shown = ImageOps.exif_transpose(image)
+    if shown.mode in ("P", "L", "RGB") and shown.has_transparency_data:
+        shown = shown.convert("RGBA")
+    shown.save(file := io.BytesIO(), "TIFF", compression="raw")
+    return file.getvalue()
+
+
 def read_with_span(source: Path | bytes, levels: Levels = "image") -> tuple[Pixels, Span | None]:
     """As `read_image`, and with the range of a 16-bit or float image's values. An 8-bit image has None."""
     with _opened(source) as image:
