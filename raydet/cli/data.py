@@ -27,9 +27,9 @@ from raydet.hints import Hints, Target
 if TYPE_CHECKING:
     from raydet.data.check import Check
 
-app = typer.Typer(help="Audit and convert labels.", no_args_is_help=True)
+app = typer.Typer(help="Audit, convert and review labels.", no_args_is_help=True)
 
-SHOWN = 10  # problems of each kind
+SHOWN = 3  # more problems of one kind make one line
 
 
 @app.command()
@@ -39,7 +39,7 @@ def check(
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit with status 1 if there is a problem.")
     ] = False,
-    every: Annotated[bool, typer.Option("--all", help=f"List more than {SHOWN} problems of a kind.")] = False,
+    every: Annotated[bool, typer.Option("--all", help="List every problem.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
     format: LabelFormat = None,
     encoding: Encoding = None,
@@ -162,8 +162,16 @@ def _print_check(result: "Check", most: int | None) -> None:
     kinds = defaultdict(list)
     for problem in result.problems:
         kinds[problem.kind].append(f"{problem.image}: {problem.detail}" if problem.image else problem.detail)
+    for name, split in result.splits.items():
+        if split.leaking_images:
+            print(
+                f"{split.leaking_images} of the {split.images} {name} images leak: they are "
+                "near-duplicates of "
+                f"an earlier split's, or share a group with it. That flatters the scores on {name}."
+            )
     for kind, lines in kinds.items():
-        print(f"{kind.capitalize()} ({len(lines)})", *lines[:most], sep="\n  ")
-        if most and len(lines) > most:
-            print(f"  and {len(lines) - most} more: --all lists them")
+        if most and len(lines) > most and kind != "note":
+            print(f"{kind.capitalize()} ({len(lines)}), such as {lines[0]}. --all lists them.")
+        else:
+            print(f"{kind.capitalize()} ({len(lines)})", *lines, sep="\n  ")
     print("" if kinds else "No problems found.")

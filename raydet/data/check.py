@@ -31,6 +31,7 @@ class ClassSummary(BaseModel):
 class SplitSummary(BaseModel):
     images: int
     empty_images: int
+    leaking_images: int = 0  # near-duplicates of an earlier split's, or of a group that is in one too
     boxes: int
     image_sizes: dict[str, int]  # such as "640x512", the commonest first
     classes: dict[str, ClassSummary]
@@ -75,7 +76,14 @@ def check_dataset(dataset: Dataset) -> Check:
         for name in (*dataset.splits, UNSPLIT)
         if name in by_split
     }
-    problems += [*_class_problems(dataset, splits), *_split_problems(with_twins(dataset, survey))]
+    twinned = with_twins(dataset, survey)
+    for split, count in _leaking(twinned).items():
+        splits[split].leaking_images = count
+    if not any(split.boxes for split in splits.values()):
+        problems.append(
+            Problem(kind="no boxes", detail="no image has a box. Check the labels' folder and --format")
+        )
+    problems += [*_class_problems(dataset, splits), *_split_problems(twinned)]
     problems += [Problem(kind="note", detail=note) for note in dataset.notes]
     return Check(classes=list(dataset.classes), oriented=dataset.oriented, splits=splits, problems=problems)
 
@@ -128,6 +136,15 @@ def _split_problems(dataset: Dataset) -> Iterator[Problem]:
             yield Problem(kind="image in no split", image=sample.name, detail="is in no split")
     for group in leaking_groups(dataset):
         yield Problem(kind="group across splits", detail=repr(group))
+
+
+def _leaking(dataset: Dataset) -> dict[str, int]:
+    counts, earlier = {}, set[str | None]()
+    for split in dataset.splits:
+        samples = dataset.split(split).samples
+        counts[split] = sum(bool(sample.twin or sample.group in earlier) for sample in samples)
+        earlier |= {sample.group for sample in samples if sample.group}
+    return counts
 
 
 def _summary(

@@ -1,7 +1,9 @@
 """Gathering everything that is wrong with a user's files, to report it at once."""
 
 import math
+import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
@@ -10,6 +12,8 @@ from typing import Self
 from raydet.errors import UserError
 
 MOST_FAULTS = 50
+MOST_ALIKE = 5
+NUMBER = re.compile(r"-?\d+(\.\d+)?")
 FLAGS = {"": False, "unspecified": False, "false": False, "no": False, "true": True, "yes": True}
 
 
@@ -41,10 +45,28 @@ class Faults:
             return
         if len(self.found) == 1:
             raise UserError(self.found[0])
-        lines = [f"{self.source} has {len(self.found)} faults:", *self.found[:MOST_FAULTS]]
-        if len(self.found) > MOST_FAULTS:
-            lines.append(f"and {len(self.found) - MOST_FAULTS} more.")
+        shown = _without_repeats(self.found)
+        lines = [f"{self.source} has {len(self.found)} faults:", *shown[:MOST_FAULTS]]
+        if len(shown) > MOST_FAULTS:
+            lines.append(f"and {len(shown) - MOST_FAULTS} more.")
         raise UserError("\n  ".join(lines))
+
+
+def _without_repeats(faults: list[str]) -> list[str]:
+    """One line for many faults whose causes differ only in their numbers."""
+    alike = defaultdict(list)
+    for fault in faults:
+        alike[NUMBER.sub("0", fault.partition(": ")[2])].append(fault)
+    repeats = {some[0]: some[1:] for some in alike.values() if len(some) > MOST_ALIKE}
+    hidden = {fault for some in repeats.values() for fault in some}
+    return [
+        f"{fault} Like faults are in {len(repeats[fault])} more places, "
+        f"up to {repeats[fault][-1].partition(': ')[0]}."
+        if fault in repeats
+        else fault
+        for fault in dict.fromkeys(faults)
+        if fault in repeats or fault not in hidden
+    ]
 
 
 def listing(names: Iterable[str], most: int = 20) -> str:

@@ -46,12 +46,13 @@ def write_sheet(path: Path, dataset: Dataset) -> bool:
 
 
 def _selection(dataset: Dataset) -> list[Sample]:
-    """An image of every class, then images from all over the data set."""
+    """An image of every class, then images from all over the data set. Up to a quarter are empty ones."""
     samples = [sample for sample in dataset.samples if sample.path]
-    samples = [sample for sample in samples if len(sample.objects)] or samples
+    shuffled = np.random.default_rng(0).permutation(len(samples)).tolist()
     of_class = {label: row for row, sample in enumerate(samples) for label in sample.objects.labels.tolist()}
-    rows = dict.fromkeys([*of_class.values(), *np.random.default_rng(0).permutation(len(samples)).tolist()])
-    return [samples[row] for row in sorted(list(rows)[:MOST])]
+    busy = list(dict.fromkeys([*of_class.values(), *(row for row in shuffled if len(samples[row].objects))]))
+    empty = [row for row in shuffled if not len(samples[row].objects)][: max(MOST // 4, MOST - len(busy))]
+    return [samples[row] for row in [*sorted(busy[: MOST - len(empty)]), *sorted(empty)]]
 
 
 def _cell(sample: Sample) -> Image.Image:
@@ -64,6 +65,6 @@ def _cell(sample: Sample) -> Image.Image:
         pen.line([*map(tuple, outline), tuple(outline[0])], fill=class_colour(label), width=2)
     cell = Image.new("RGB", (WIDTH, HEIGHT), "#181818")
     cell.paste(picture, (2, LINE))
-    caption = f"{sample.split or ''}  {sample.name[-50:]}".strip()
+    caption = f"{sample.split or ''}  {sample.name[-50:]}{'' if len(sample.objects) else '  (empty)'}".strip()
     ImageDraw.Draw(cell).text((4, 4), caption, fill="white", font=ImageFont.load_default(13))
     return cell
