@@ -149,7 +149,7 @@ def stock_epoch(setting: Setting) -> Work:
     """The trainer runs in a thread, which is held at the start of each epoch. It never validates."""
     os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=str(setting.scratch))
     import torch
-    from ultralytics import YOLO
+    from ultralytics import YOLO, settings
 
     go, ended = threading.Semaphore(0), queue.Queue()
 
@@ -159,6 +159,7 @@ def stock_epoch(setting: Setting) -> Work:
 
     def train() -> None:
         try:
+            settings.update(mlflow=False)  # it would log to any MLflow that is installed
             model = YOLO("yolov8n-obb.yaml")
             model.add_callback("on_train_epoch_start", hold)
             model.add_callback("on_train_epoch_end", lambda _: ended.put(None))

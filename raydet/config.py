@@ -263,6 +263,20 @@ class TuneConfig(Section):
         return self
 
 
+class MlflowConfig(Section):
+    url: str
+    experiment: Annotated[str, Field(min_length=1)] = "raydet"
+
+    @model_validator(mode="after")
+    def _is_a_plain_address(self) -> Self:
+        if not re.fullmatch(r"https?://[^/@]+(/.*)?", self.url):  # a recipe is copied to the run folder
+            raise ValueError(
+                "url is a server's, such as http://127.0.0.1:5000. Give any password in "
+                "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
+            )
+        return self
+
+
 class Config(Section):
     time: Duration | None = None  # for the whole command
     data: DataConfig = DataConfig()
@@ -270,6 +284,7 @@ class Config(Section):
     ensemble: EnsembleConfig = EnsembleConfig()
     serve: ServeConfig = ServeConfig()
     tune: TuneConfig | None = None
+    mlflow: MlflowConfig | None = None
 
     @model_validator(mode="after")
     def _serves_its_own_members(self) -> Self:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,12 +34,14 @@ def carve(
     seed: int = 0,
     past: Mapping[str, str] = {},
     survey: Survey | None = None,
+    as_read: Dataset | None = None,
 ) -> Dataset:
     """The data set with any missing val and test taken from train, or from the images in no split.
 
     An image in `past` goes to no later split than it names there, and holds back those that it is tied to.
     Otherwise the result depends only on the images, their labels and `seed`. `survey` has the images
-    that were decoded before, and keeps those that are decoded here.
+    that were decoded before, and keeps those that are decoded here. `as_read` is the data set before its
+    classes were changed: the splits follow its labels, so that such changes move no image.
     """
     wanted = {split: share for split, share in shares.items() if share and split not in dataset.splits}
     origin = "train" if "train" in dataset.splits else None
@@ -47,7 +49,13 @@ def carve(
     if not pool or (origin and not wanted):
         return dataset
 
-    dealer = _Dealer(pool, len(dataset.classes), survey or Survey(), past, seed)
+    survey = survey or Survey()
+    if as_read:
+        objects = {sample.name: sample.objects for sample in as_read.samples}
+        counted = [replace(sample, objects=objects[sample.name]) for sample in pool]
+        dealer = _Dealer(counted, len(as_read.classes), survey, past, seed)
+    else:
+        dealer = _Dealer(pool, len(dataset.classes), survey, past, seed)
     for least, carved in _attempts(wanted, len(pool)):
         # With train and val of its own, a data set that cannot spare a test split stays as it is.
         chosen = {} if origin and not carved else dealer.choose(least, carved)
@@ -55,16 +63,30 @@ def carve(
             break
     else:
         raise _no_val(source, bool(past))
+    samples = (
+        replace(one, split=chosen[one.name].split, group=chosen[one.name].group)
+        if one.name in chosen
+        else one
+        for one in dataset.samples
+    )
+    result = replace(dataset, samples=tuple(samples))
+    if as_read and not has_objects(result, ["train", *carved]):  # all of one split's are ignored
+        return carve(dataset, source, shares, seed, past, survey)
     if carved != wanted:
         kind = "new" if past else "unlike"
         log.warning("%s: too few %s images to spare a test split, so there is none.", source, kind)
     if least != ALIKE:
         log.warning("%s: most images show one view, so the splits share it and flatter the scores.", source)
-    dataset = replace(dataset, samples=tuple(chosen.get(sample.name, sample) for sample in dataset.samples))
     if carved:
-        counts = " and ".join(f"{len(dataset.split(split).samples)} {split}" for split in carved)
+        counts = " and ".join(f"{len(result.split(split).samples)} {split}" for split in carved)
         log.info("%s: carved out %s images, keeping groups and near-duplicates together.", source, counts)
-    return dataset
+    return result
+
+
+def has_objects(dataset: Dataset, splits: Collection[str]) -> bool:
+    """Whether each of these splits, if it has images, has an object to find."""
+    found = {sample.split for sample in dataset.samples if not sample.objects.difficult.all()}
+    return all(split in found for split in dataset.splits if split in splits)
 
 
 def deal_folds(

@@ -12,6 +12,7 @@ from raydet.data.io.groups import write_groups
 from raydet.files import write_text
 from raydet.planning.plan import Plan
 from raydet.planning.record import locked, write_record
+from raydet.planning.splits import carving
 from raydet.safe_yaml import as_yaml
 from raydet.storage import Store
 from raydet.training import checkpoints
@@ -38,7 +39,9 @@ def record(plan: Plan) -> None:
     """Write down what the folder is now for. The caller must hold it."""
     store = plan.store
     members = {name: f"members/{name}/{job.folder.fingerprint}" for name, job in plan.jobs.items()}
-    write_record(store, "run", plan.fingerprint, plan.naming, members=members)
+    write_record(
+        store, "run", plan.fingerprint, plan.naming, members=members, carving=carving(plan.config.data)
+    )
     write_text(store.path / "config.yaml", as_yaml(plan.config.model_dump(exclude_none=True)))
     _write_splits(store.path, plan)
     plan.inputs.save_survey(store)

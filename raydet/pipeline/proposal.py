@@ -22,6 +22,7 @@ from raydet.planning.plan import Plan, make_plan
 from raydet.planning.planner import Outline, Planner
 from raydet.safe_yaml import as_yaml
 from raydet.storage import Location, Store
+from raydet.tracking import Tracker
 from raydet.training.job import Job
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class Proposal:
     started: float  # by `time.time`
     time: TimeRecord | None  # None without a limit
     earlier: TimeRecord | None  # what the folder holds
+    tracker: Tracker | None
 
     @property
     def renews(self) -> bool:
@@ -102,11 +104,13 @@ def proposed(
     address: str | None,
     overrides: Sequence[str] = (),
     started: float | None = None,
+    tracking: bool = False,
 ) -> Iterator[Proposal]:
     """Without a `config`, one is planned. A cluster stays connected for the length of the block."""
     started = started or now()
     check_lasting(out)
     recipe = before_planning(overrides) if config is None else as_config(config, overrides)
+    tracker = Tracker(recipe.mlflow) if tracking and recipe.mlflow else None
     with ExitStack() as stack:
         if on_cluster := not is_embedded(address):
             stack.enter_context(connected(address))
@@ -128,7 +132,7 @@ def proposed(
             record = record.after(earlier)
         plan = searched(plan, recipe)
         store.pull(*plan.folders)
-        yield Proposal(recipe, plan, forecaster, started, record, earlier)
+        yield Proposal(recipe, plan, forecaster, started, record, earlier, tracker)
 
 
 def _check(recipe: Config, hardware: Hardware) -> None:

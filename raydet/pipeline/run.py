@@ -18,6 +18,7 @@ from raydet.pipeline.clock import counting
 from raydet.pipeline.conclude import Metrics, SplitScores, conclude
 from raydet.pipeline.proposal import Proposal, proposed
 from raydet.pipeline.search import is_due, search, searched
+from raydet.pipeline.track import run_entry
 from raydet.planning.forecast import Hardware
 from raydet.planning.plan import Plan
 from raydet.storage import Location
@@ -64,8 +65,8 @@ def run(
     fail, the rest are bundled before a `MissingMembersError`.
     """
     with (
-        proposed(config, data, out, address, _with_time(overrides, time), started) as proposal,
-        _opened(proposal, data) as plan,
+        proposed(config, data, out, address, _with_time(overrides, time), started, tracking=True) as proposal,
+        _opened(proposal) as plan,
     ):
         path, failures, hardware = plan.store.path, {}, proposal.forecaster.hardware
         unfinished = proposal.pending(plan) or not all(job.folder.done for job in plan.jobs.values())
@@ -82,6 +83,9 @@ def run(
                 finish()
             plan.store.pull(path / "metrics.json")
         scores = Metrics.model_validate_json((path / "metrics.json").read_bytes()).root
+        if proposal.tracker:
+            plan.store.pull(path / "report.html")
+            proposal.tracker.send(run_entry(plan, scores))
     if failures:
         raise MissingMembersError(failures, scores)
     return scores
@@ -119,7 +123,7 @@ def train(
         raise UserError(
             f"The recipe has no member called {member!r}. Choose from {', '.join(config.members)}."
         )
-    with proposed(config, data, out, address) as proposal, _opened(proposal, data, member) as plan:
+    with proposed(config, data, out, address) as proposal, _opened(proposal, member) as plan:
         jobs = {name: _not_predicting(job) for name, job in _only(plan, member).jobs.items()}
         if failures := _train(proposal, replace(plan, jobs=jobs)):
             raise _together(failures)
@@ -139,7 +143,7 @@ def _not_predicting(job: Job) -> Job:
 
 
 @contextmanager
-def _opened(proposal: Proposal, data: Location, member: str | None = None) -> Iterator[Plan]:
+def _opened(proposal: Proposal, member: str | None = None) -> Iterator[Plan]:
     """Hold the run folder, and count the time. Yields the plan, after any sweep that it begins with."""
     plan = proposal.plan
     proposal = replace(proposal, plan=_only(plan, member))
@@ -155,7 +159,7 @@ def _opened(proposal: Proposal, data: Location, member: str | None = None) -> It
             stack.enter_context(counting(plan.store, proposal.time, proposal.started))
         if is_due(plan):
             folder.set_aside(plan.store)
-            search(plan, proposal.recipe, data, _search_seconds(proposal))
+            search(plan, proposal.recipe, _search_seconds(proposal))
             folder.record(plan := searched(plan, proposal.recipe))
         yield plan
 

@@ -9,7 +9,7 @@ from raydet.files import write_text
 from raydet.planning.inputs import digest
 from raydet.planning.plan import Plan, make_plan
 from raydet.safe_yaml import as_yaml, read_yaml
-from raydet.storage import Location, Store
+from raydet.storage import Store
 from raydet.training.checkpoints import remove_all_checkpoints
 
 log = logging.getLogger(__name__)
@@ -22,14 +22,16 @@ def is_due(plan: Plan) -> bool:
     return not _chosen(plan).exists()
 
 
-def search(plan: Plan, recipe: Config, data: Location, seconds: float | None) -> None:
+def search(plan: Plan, recipe: Config, seconds: float | None) -> None:
     """Run the sweep, and record the settings that it chose. Ray must be connected if it is a cluster's."""
     from raydet.tuning.tune import tune
 
     folder = plan.store.locate(_chosen(plan).with_suffix(""))
     log.info("Searching for settings, in %s", folder)
     try:
-        best = tune(recipe.model_copy(update={"time": seconds and f"{seconds:.0f}s"}), data, folder).best
+        best = tune(
+            recipe.model_copy(update={"time": seconds and f"{seconds:.0f}s"}), plan.inputs, folder
+        ).best
     except NoTrialError as error:
         log.warning("%s The recipe's own settings stay.", error)
         best = {}

@@ -13,7 +13,7 @@ from raydet.data.check import size_mismatch
 from raydet.data.dataset import SPLITS, Dataset, Sample
 from raydet.data.faults import Faults
 from raydet.data.io.archives import unpacked
-from raydet.data.io.labels import read_dataset
+from raydet.data.io.labels import read_with_original
 from raydet.data.mirrors import Mirror
 from raydet.data.pixels.levels import Span
 from raydet.data.pixels.similar import with_twins
@@ -22,6 +22,7 @@ from raydet.data.seen import USES, Seen, merged, past_uses, read_seen, without_l
 from raydet.data.splits import carve, deal_folds
 from raydet.errors import UserError
 from raydet.hints import Hints
+from raydet.planning.splits import kept_splits
 from raydet.storage import Location, Store, fetch, is_remote, list_remote
 
 SURVEY_FILE = "images.npz"  # in the folder of a run or a sweep
@@ -38,12 +39,14 @@ class Inputs:
         *,
         out: Store | None = None,
         spread: bool = False,
+        carve_as_read: bool = True,
     ) -> None:
         """Read the labels, and carve out any splits that they lack.
 
         `more_weights` are those that a sweep's trials start from. `out` is the run's folder: no image that
         `save_survey` recorded there is decoded again. With `spread`, the cluster's workers open the images,
-        and Ray must stay connected until `dataset` has been asked for.
+        and Ray must stay connected until `dataset` has been asked for. Without `carve_as_read`, the splits
+        follow the changed classes, as in a sweep of format 1.
         """
         config = recipe.data
         self.inherited = read_seen([*(member.weights for member in recipe.members.values()), *more_weights])
@@ -56,14 +59,22 @@ class Inputs:
             images=self._local(config.images, config.encoding) if config.images else None,
             group_pattern=config.group_pattern,
         )
-        whole = read_dataset(self.path, rename=config.rename, ignore=config.ignore, hints=hints)
+        whole, as_read = read_with_original(self.path, config.rename, config.ignore, hints)
         shares = {"val": config.val_share, "test": config.test_share}
         self._survey = self._start_survey(out, spread)
         past = past_uses(whole, self.inherited, self._survey)
         self._learnt = {name for name, use in past.items() if use == "train"}
         self._seed, self._folds = config.split_seed, dict[int, list[set[str]]]()
         whole = without_leaks(whole, self.path, past)
-        self.labels = carve(whole, self.path, shares, seed=config.split_seed, past=past, survey=self._survey)
+        self.labels = (out and kept_splits(whole, config, past, out)) or carve(
+            whole,
+            self.path,
+            shares,
+            config.split_seed,
+            past,
+            self._survey,
+            as_read if carve_as_read else None,
+        )
 
     def save_survey(self, out: Store) -> None:
         """Record what the images told, for the next run. The caller must hold the folder, and push it."""

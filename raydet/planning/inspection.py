@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +14,8 @@ from raydet.data.mirrors import Mirror, mirror_of
 from raydet.data.pixels.survey import THREADS, Finding, inspect_file
 from raydet.errors import UserError
 from raydet.files import sha256
-from raydet.storage import below, check_visible, download
+from raydet.inference.sources import local_copy
+from raydet.storage import below, check_visible
 
 log = logging.getLogger(__name__)
 
@@ -81,8 +81,6 @@ def _inspect_files(files: Sequence[tuple[Path, Mirror | None, bool]]) -> list[Fi
 
 def _inspect_remote(url: str) -> Finding:
     remote.trust(url)
-    with tempfile.TemporaryDirectory(prefix="raydet-") as folder:
-        copy = Path(folder, "image")
-        download(url, copy)
+    with local_copy(url) as copy:
         finding = inspect_file(copy, ())
     return UserError(str(finding).replace(str(copy), url)) if isinstance(finding, UserError) else finding

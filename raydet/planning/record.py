@@ -56,14 +56,24 @@ def read_naming(store: Store, command: str) -> Suppression:
 
     They are the defaults, but in a folder that began in format 1: its names cover the settings of its recipe.
     """
-    file, recipe = store.path / f"{command}.json", store.path / "config.yaml"
-    store.pull(file, recipe)
-    if not file.is_file():
+    if not (record := read_record(store, command)):
         return Suppression()
-    if naming := _read(store, file).get("naming"):
+    if naming := record.get("naming"):
         return Suppression(**naming)
+    store.pull(recipe := store.path / "config.yaml")
     data = read_yaml(recipe).get("data", {}) if recipe.is_file() else {}
     return Suppression(**{key: data[key] for key in ("nms_iou", "max_boxes") if key in data})
+
+
+def carves_as_read(store: Store) -> bool:
+    """False for a sweep that began when splits were carved after the classes were changed."""
+    record = read_record(store, "tune")
+    return not record or bool(record.get("carves_as_read"))
+
+
+def read_record(store: Store, command: str) -> dict[str, Any] | None:
+    store.pull(file := store.path / f"{command}.json")
+    return _read(store, file) if file.is_file() else None
 
 
 def _read(store: Store, file: Path) -> dict[str, Any]:

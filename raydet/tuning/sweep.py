@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from raydet.config import Config, Settings, changed, checked
+from raydet.data.seen import read_seen
 from raydet.errors import UserError
 from raydet.files import sha256
 from raydet.planning.inputs import Inputs, digest
 from raydet.planning.plan import Plan, make_plan, training_digest
-from raydet.planning.record import read_naming
+from raydet.planning.record import carves_as_read, read_naming
 from raydet.storage import Location, Store, fetch
 from raydet.training.job import Job
 from raydet.training.optimizer import with_defaults
@@ -34,7 +35,8 @@ FIXED = (
 
 
 class Sweep:
-    def __init__(self, config: Config, data: Location, store: Store, spread: bool = False) -> None:
+    def __init__(self, config: Config, data: Location | Inputs, store: Store, spread: bool = False) -> None:
+        """`data` may be a run's, whose splits the trials then share."""
         if config.tune is None:
             raise UserError("The recipe has no `tune` section. Add one, as `raydet docs tuning` shows.")
         self.config, self.tune, self.store = config, config.tune, store
@@ -42,7 +44,15 @@ class Sweep:
         for key in keys:
             self._check_key(key)
         self.member = self._member(keys)
-        self.inputs = Inputs(config, data, self._starting_weights(), out=store, spread=spread)
+        self.carves_as_read = carves_as_read(store)
+        weights = self._starting_weights()
+        if not isinstance(data, Inputs):
+            data = Inputs(config, data, weights, out=store, spread=spread, carve_as_read=self.carves_as_read)
+        elif read_seen(weights).items() - data.inherited.items():
+            raise UserError(
+                "tune.first: the run's splits ignore what searched bundles have learnt. Use `raydet tune`."
+            )
+        self.inputs = data
         self.naming = read_naming(store, "tune")
         base = self.plan({})
         self.job = base.jobs[self.member]

@@ -26,10 +26,12 @@ from raydet.config import Config, Settings, as_config
 from raydet.durations import seconds_in
 from raydet.errors import NoTrialError, UserError
 from raydet.files import write_text
+from raydet.planning.inputs import Inputs
 from raydet.planning.plan import REVISION
 from raydet.planning.record import locked, write_record
 from raydet.safe_yaml import as_yaml
 from raydet.storage import Location, Store
+from raydet.tracking import Tracker
 from raydet.training.checkpoints import remove_all_checkpoints
 from raydet.training.prepare import prepare
 from raydet.tuning import results
@@ -37,6 +39,7 @@ from raydet.tuning.search import TrialSpec
 from raydet.tuning.space import Grid
 from raydet.tuning.study import OptunaStudy
 from raydet.tuning.sweep import Sweep
+from raydet.tuning.track import sweep_entry
 from raydet.tuning.trials import Common, pauses, run_trials
 
 log = logging.getLogger(__name__)
@@ -53,11 +56,14 @@ class Tuned:
     best: Settings  # the changes to the recipe that best.yaml holds
 
 
-def tune(config: Config | Location, data: Location, out: Location, address: str | None = None) -> Tuned:
+def tune(
+    config: Config | Location, data: Location | Inputs, out: Location, address: str | None = None
+) -> Tuned:
     """Run the recipe's `tune` section. Called again it continues, also with more trials or seeds."""
     config = as_config(config)
     end = time.time() + seconds_in(config.time) - CLOSING_SECONDS if config.time else None
     check_lasting(out)
+    tracker = config.mlflow and Tracker(config.mlflow)
     with ExitStack() as stack:
         if on_cluster := not is_embedded(address):
             stack.enter_context(connected(address))
@@ -67,7 +73,10 @@ def tune(config: Config | Location, data: Location, out: Location, address: str 
         study = _open_study(sweep, stack.enter_context(locked(store, "tune")))
         if study.has_work():
             _run(sweep, study, scaling, at_once, end)
-        return _conclude(sweep, study)
+        tuned = _conclude(sweep, study)
+        if tracker:
+            tracker.send(sweep_entry(sweep, study.ended()))
+        return tuned
 
 
 def trials_at_once(sweep: Sweep, nodes: list[Node]) -> tuple[Scaling, int]:
@@ -96,9 +105,10 @@ def trials_at_once(sweep: Sweep, nodes: list[Node]) -> tuple[Scaling, int]:
 
 def _open_study(sweep: Sweep, record: dict[str, Any] | None) -> OptunaStudy:
     store, own_file = sweep.store, sweep.tune.storage is None
+    record_as = partial(write_record, store, "tune", naming=sweep.naming, carves_as_read=sweep.carves_as_read)
     if not record or not record["fingerprint"]:
         # Until its weights are fetched and its database is open, the folder stays free for other settings.
-        write_record(store, "tune", "", sweep.naming)
+        record_as("")
         prepare(sweep.job)
         name, revision = _new_name(sweep), REVISION
     elif (record["fingerprint"], record["own_file"]) == (sweep.fingerprint, own_file):
@@ -113,9 +123,7 @@ def _open_study(sweep: Sweep, record: dict[str, Any] | None) -> OptunaStudy:
     if revision != REVISION and sweep.tune.partners:  # the score is the fusion's, so it has changed
         log.info("The earlier trials are scored again, as this raydet fuses differently.")
         study.rescore(name := _new_name(sweep), partial(_saved_score, sweep))
-    write_record(
-        store, "tune", sweep.fingerprint, sweep.naming, study=name, own_file=own_file, revision=REVISION
-    )
+    record_as(sweep.fingerprint, study=name, own_file=own_file, revision=REVISION)
     sweep.inputs.save_survey(store)
     write_text(store.path / "config.yaml", as_yaml(sweep.config.model_dump(mode="json", exclude_unset=True)))
     return study

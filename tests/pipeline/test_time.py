@@ -116,3 +116,14 @@ def test_spare_time_goes_to_a_search_and_folds_in_the_same_command(scenes, tmp_p
     ]
     assert raydet.run(None, scenes, tmp_path, time="30m", overrides=changes) == scores
     assert not (tmp_path / "earlier").exists()
+
+
+@pytest.mark.long
+def test_on_a_cluster_that_grows_from_nothing_the_workers_are_timed_and_train(
+    autoscaler, few_scenes, tmp_path
+):
+    changes = [SCRATCH, "members.*.train.epochs=1", "members.rtmdet=null", "data.folds=null", "tune=null"]
+    with autoscaler() as address:
+        scores = raydet.run(None, few_scenes, tmp_path / "run", address, time="10m", overrides=changes)
+    assert list(scores["test"].members) == ["rcnn", "rcnn@mirror", "rcnn@zoom-130"]
+    assert "With 2 CPUs" in read(tmp_path / "run/time.json")["outline"]["reasons"][0]

@@ -9,7 +9,7 @@ from raydet.boxes import Detections
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.faults import listing
 from raydet.data.io.formats import coco, csv, dota, label_studio, yolo
-from raydet.data.io.labels import read_dataset
+from raydet.data.io.labels import read_with_original
 from raydet.data.io.legend import Legend
 from raydet.data.io.paired import MOST, Paired
 from raydet.data.pixels.images import image_size
@@ -51,16 +51,16 @@ def convert_files(
         kept = {name: boxes[boxes.scores >= min_score] for name, boxes in named.items()}
         found = _predicted(samples, kept, predictions or path, "predictions" in paired.naming_empty)
         _protect_images(dataset, out)
-        _warn_of_lost_marks(dataset, to)
-        label_studio.write_tasks(out, _sized(dataset, True, kept), found, bool(predictions), url_prefix)
+        warn_of_lost_marks(dataset, to)
+        label_studio.write_tasks(out, sized(dataset, True, kept), found, bool(predictions), url_prefix)
         return dataset
     if scored:
         log.warning("%s: its boxes become labels, whatever their scores.", path)
-    dataset = read_dataset(path, rename=rename, ignore=ignore, hints=legend)
+    dataset, as_read = read_with_original(path, rename, ignore, legend)
     if carve:
         from raydet.data import splits as carving  # SciPy is slow to load
 
-        dataset = carving.carve(dataset, path)
+        dataset = carving.carve(dataset, path, as_read=as_read)
     _protect_images(dataset, out)
     write_dataset(dataset, to, out, url_prefix)
     return dataset
@@ -95,12 +95,12 @@ def write_dataset(
 ) -> None:
     """Write one file, or a new folder that also holds copies of the images. It appears when it is whole."""
     if to == "csv":
-        return csv.write_labels(out, _sized(dataset, needed=False))
-    _warn_of_lost_marks(dataset, to)
+        return csv.write_labels(out, sized(dataset, needed=False))
+    warn_of_lost_marks(dataset, to)
     if to == "yolo" and dataset.oriented:
         log.warning("yolo has no angles, so each box becomes its upright hull. yolo-obb keeps them.")
     if to != "dota":
-        dataset = _sized(dataset, needed=to != "coco")
+        dataset = sized(dataset, needed=to != "coco")
     if to == "label-studio":
         return label_studio.write_tasks(out, dataset, url_prefix=url_prefix)
     if to == "coco" and out.suffix.lower() == ".json":
@@ -113,7 +113,7 @@ def write_dataset(
         return yolo.write_labels(folder, dataset, rotated=to == "yolo-obb")
 
 
-def _warn_of_lost_marks(dataset: Dataset, to: Target) -> None:
+def warn_of_lost_marks(dataset: Dataset, to: Target) -> None:
     objects = Detections.concatenate(dataset.truth)
     crowds, difficult = objects.crowd.sum(), (objects.difficult & ~objects.crowd).sum()
     if crowds and to != "coco":
@@ -123,13 +123,13 @@ def _warn_of_lost_marks(dataset: Dataset, to: Target) -> None:
         log.warning("%s has no mark for difficult objects, so %d become ordinary ones.", to, difficult)
 
 
-def _sized(dataset: Dataset, needed: bool, found: Mapping[str, Detections] = {}) -> Dataset:
+def sized(dataset: Dataset, needed: bool, found: Mapping[str, Detections] = {}) -> Dataset:
     """With each size that the labels lack from the image, if that is there."""
 
-    def sized(sample: Sample) -> Sample:
+    def with_size(sample: Sample) -> Sample:
         return sample if sample.size or not sample.path else replace(sample, size=image_size(sample.path))
 
-    samples = tuple(map(sized, dataset.samples))
+    samples = tuple(map(with_size, dataset.samples))
     unknown = [
         sample.name for sample in samples if not sample.size and (sample.objects or found.get(sample.name))
     ]

@@ -39,17 +39,23 @@ def read_dataset(
 
     `rename` and `ignore` take the names that the files use. Two classes given one name are merged.
     """
-    path, hints = Path(path), hints or Hints()
+    return read_with_original(Path(path), rename, ignore, hints or Hints(), warn)[0]
+
+
+def read_with_original(
+    path: Path, rename: Mapping[str, str], ignore: Collection[str], hints: Hints, warn: bool = True
+) -> tuple[Dataset, Dataset | None]:
+    """As `read_dataset`, and if that changes classes, the data set with the classes of its files too."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder. Check the path.")
     with encoded_as(hints.encoding), _tree(path, hints) as tree:
-        dataset = _read(path, tree, hints)
-        check_changes(path, dataset.classes, rename, ignore)
+        original = _read(path, tree, hints)
+        check_changes(path, original.classes, rename, ignore)
         root = next((root for root in tree.roots if find_file(root, "groups.csv")), tree.root)
-        dataset = with_groups(change_classes(dataset, rename, ignore), root, hints.group_pattern)
+        dataset = with_groups(change_classes(original, rename, ignore), root, hints.group_pattern)
     for warning in _warnings(dataset) if warn else ():
         log.warning("%s: %s", path, warning)
-    return dataset
+    return dataset, change_classes(original, {}, ()) if rename or ignore else None
 
 
 @contextmanager
