@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import typer
 
-from raydet.cli import data, evaluate, findings, fuse, infer, models, run, shipped, watch
+from raydet.cli import data, evaluate, findings, fuse, infer, models, review, run, shipped, watch
 from raydet.errors import UserError, needing_space
 
 app = typer.Typer(
@@ -30,6 +30,7 @@ app.command()(models.models)
 app.command("import")(models.import_model)
 app.command("eval")(evaluate.evaluate)
 app.command()(shipped.docs)
+data.app.command()(review.review)
 app.add_typer(fuse.app, name="fuse")
 app.add_typer(data.app, name="data")
 

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from raydet.ensemble import Fusion
+    from raydet.judging.evaluate import Evaluation
     from raydet.metrics import Scores
+    from raydet.metrics.mistakes import Alarms
     from raydet.tuning.tune import Tuned
 
 ADVICE = "Check the labels with `raydet data check`, add images, or train for more epochs."
@@ -40,6 +42,27 @@ def print_classes(scores: "Scores", title: str) -> None:
             for name, s in scores.per_class.items()
         },
     )
+
+
+def print_alarms(rows: Mapping[str, "Alarms"]) -> None:
+    for name, alarms in rows.items():
+        flags = f", and flags {alarms.flagged} of the {alarms.clean_images} images that have no object"
+        print(
+            f"{name} raises {alarms.per_image:.2f} false alarms an image{flags * (alarms.clean_images > 0)}."
+        )
+
+
+def print_gains(result: "Evaluation") -> None:
+    print(
+        f"\nmAP50 in points, against {next(iter(result.scores))}. Intervals are paired, over {result.blocks}."
+    )
+    for name, gain in result.gains.items():
+        verdict = "one image gives no interval"
+        if gain.interval:
+            low, high = (100 * end for end in gain.interval)
+            word = "better" if low > 0 else "worse" if high < 0 else "these images cannot tell them apart"
+            verdict = f"95% interval {low:+.1f} to {high:+.1f}: {word}"
+        print(f"{name}  {100 * gain.map50:+.1f}, {verdict}")
 
 
 def print_choice(fusion: "Fusion") -> None:

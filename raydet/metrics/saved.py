@@ -1,9 +1,8 @@
-"""Scoring saved predictions: `raydet eval`."""
+"""Scoring saved predictions."""
 
 import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 from raydet.boxes import Detections
 from raydet.data.dataset import Dataset
@@ -13,33 +12,35 @@ from raydet.metrics.scores import Scores, evaluate
 
 log = logging.getLogger(__name__)
 
+CUT_AT, CUT_BOXES = 0.02, 20  # a file of this many boxes, none of them scored lower, was cut at a threshold
 
-def read_detector(
-    labels: Path,
-    predictions: Path,
+
+def select(paired: Paired, split: str | None) -> tuple[Dataset, dict[str, list[Detections]]]:
+    """The images of `split`, by default of the splits that the predictions cover, and the boxes for each."""
+    dataset, members = paired.select([split] if split else paired.predicted_splits())
+    for name, found in members.items():
+        scores = Detections.concatenate(found).scores
+        if ((scores < 0) | (scores > 1)).any():
+            log.warning("%s: some scores are outside 0 to 1. AP holds, but LaECE means nothing.", name)
+        elif len(scores) >= CUT_BOXES and scores.min() > CUT_AT:
+            log.warning(
+                "%s: no score is under %.2f, so these boxes were cut at a threshold, and AP is understated. "
+                "Keep them down to 0.001, as `raydet predict --min-score 0.001` does.",
+                *(name, scores.min()),
+            )
+    return dataset, members
+
+
+def evaluate_files(
+    labels: Path | str,
+    predictions: Path | str,
     *,
     split: str | None = None,
     rename: Mapping[str, str] = {},
     ignore: Collection[str] = (),
     legend: Legend | None = None,
-    twins: bool = False,
-) -> tuple[Dataset, list[Detections]]:
-    """The images of `split`, by default of the splits that the predictions cover, and the boxes for each.
-
-    `twins` also marks the near-duplicates of an earlier split's images, for a report.
-    """
-    paired = Paired.read(labels, {str(predictions): predictions}, rename, ignore, legend)
-    paired = paired.with_twins() if twins else paired
-    dataset, members = paired.select([split] if split else paired.predicted_splits())
-    [found] = members.values()
-    if dataset.splits:
-        log.info("Scoring %d images of %s.", len(dataset.samples), " and ".join(dataset.splits))
-    if any(((boxes.scores < 0) | (boxes.scores > 1)).any() for boxes in found):
-        log.warning("%s: some scores are outside 0 to 1. AP holds, but LaECE means nothing.", predictions)
-    return dataset, found
-
-
-def evaluate_files(labels: Path | str, predictions: Path | str, **options: Any) -> Scores:
-    """Score any detector's saved predictions. The options are `read_detector`'s."""
-    dataset, found = read_detector(Path(labels), Path(predictions), **options)
-    return evaluate(dataset.truth, found, dataset.classes)
+) -> Scores:
+    """Score any detector's saved predictions on `split`, or else on the splits that they cover."""
+    paired = Paired.read(Path(labels), {str(predictions): Path(predictions)}, rename, ignore, legend)
+    dataset, members = select(paired, split)
+    return evaluate(dataset.truth, members[str(predictions)], dataset.classes)

@@ -7,10 +7,10 @@ from pycocotools.cocoeval import COCOeval
 
 from raydet.boxes import Detections
 from raydet.data.io.legend import Legend
+from raydet.judging.evaluate import read_sources
 from raydet.metrics import evaluate, match
 from raydet.metrics.bootstrap import resampled_map50
 from raydet.metrics.mistakes import confusion
-from raydet.metrics.saved import read_detector
 from raydet.metrics.sizes import map50_by_size
 
 
@@ -42,7 +42,8 @@ def test_each_box_counts_as_it_does_in_pycocotools(tmp_path, seed):
         np.hstack([one[key] for one in judged])[:, order] > 0 for key in ("dtMatches", "dtIgnore")
     )
 
-    dataset, found = read_detector(labels, saved, legend=Legend(labels))
+    [judged] = read_sources(labels, [saved], None, {}, (), Legend(labels)).values()
+    dataset, found = judged.dataset, judged.found
     matches = match(dataset.truth, found)
     assert ignored[0].sum() > 20
     for row, threshold in enumerate(oracle.params.iouThrs):

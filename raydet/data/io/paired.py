@@ -35,13 +35,17 @@ class Paired:
         rename: Mapping[str, str],
         ignore: Collection[str],
         legend: Legend | None = None,
+        known: Collection[str] = (),
     ) -> Self:
-        """`rename` and `ignore` apply to the labels and the predictions alike."""
+        """`rename` and `ignore` apply to labels and predictions alike, and may name `known` classes."""
         dataset = read_dataset(labels, hints=legend)
         legend = replace(legend or Legend(), samples=dataset.samples)
         saved = {name: load_predictions(path, legend) for name, path in members.items()}
         check_changes(
-            labels, set(dataset.classes).union(*(one.classes for one in saved.values())), rename, ignore
+            labels,
+            set(dataset.classes).union(known, *(one.classes for one in saved.values())),
+            rename,
+            ignore,
         )
         dataset = change_classes(dataset, rename, ignore)
         saved = {name: rename_classes(one, dataset.classes, rename, ignore) for name, one in saved.items()}

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urlsplit
@@ -140,10 +140,12 @@ def write_tasks(
     found: Sequence[Detections | None] | None = None,
     labelled: bool = True,
     url_prefix: str = LOCAL_FILES,
+    notes: Mapping[str, Mapping[str, object]] | None = None,
 ) -> None:
     """Write tasks with the labels, `found` as predictions, or both: then those with most mistakes come first.
 
     An image whose entry in `found` is None was not predicted. It has no count of mistakes, and comes last.
+    `notes` take the place of that count for the images that they name, and the tasks keep their order.
     """
     tasks: list[dict[str, Any]] = []
     for sample, boxes in zip(dataset.samples, found or [None] * len(dataset.samples), strict=True):
@@ -156,10 +158,12 @@ def write_tasks(
         if boxes is not None:
             results = _results(boxes, sample, dataset.classes, True)
             task["predictions"] = [{"model_version": "raydet", "result": results}]
-            if labelled:
+            if labelled and notes is None:
                 task["data"]["mistakes"] = _disagreements(sample.objects, boxes)
+        task["data"] |= (notes or {}).get(sample.name, {})
         tasks.append(task)
-    tasks.sort(key=lambda task: -task["data"].get("mistakes", -1))
+    if notes is None:
+        tasks.sort(key=lambda task: -task["data"].get("mistakes", -1))
     write_text(path, json.dumps(tasks, indent=1) + "\n")
 
 

@@ -1,0 +1,1 @@
+"""Judging bundles by labels, and labels by bundles."""
