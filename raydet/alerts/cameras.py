@@ -24,7 +24,7 @@ from raydet.alerts.events import Done
 from raydet.alerts.settings import WatchSettings
 from raydet.data.io.tree import walk
 from raydet.data.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, frame_name
-from raydet.data.pixels.images import DAMAGE, Pixels
+from raydet.data.pixels.images import DAMAGE, Pixels, open_header
 from raydet.data.pixels.video import frames
 from raydet.errors import UserError
 
@@ -270,7 +270,7 @@ def _time_in(name: str) -> float | None:
 def _taken(name: str, path: Path) -> float:
     if stamp := _time_in(name):
         return stamp
-    with suppress(*DAMAGE, Image.DecompressionBombError), Image.open(path) as image:
+    with suppress(*DAMAGE, Image.DecompressionBombError), path.open("rb") as file, open_header(file) as image:
         text = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal, "")
         if stamp := _time_in(str(text)):
             return stamp

@@ -7,14 +7,29 @@ of crossing points, and edges that touch or coincide are no special case.
 `set_frame`, `pair_intersection` and `pair_iou` are for other Numba loops to call.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from raydet.boxes.geometry import Floats, Ints
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
 # Without `_nrt`, as counting references to the arrays would cost ten times a pair that does not overlap.
-inlined = njit(forceinline=True, _nrt=False, error_model="numpy")
+inlined = register_jitable(forceinline=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
+
+
+def kernel(loop: Callable[..., Any], **options: Any) -> Any:
+    """Compile a loop on its first call, and keep the result on disk if there is anywhere to write.
+
+    Give it its arrays: allocating them inside doubles the time to compile.
+    """
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
+    try:
+        return njit(loop, cache=True, **options)
+    except RuntimeError:
+        return njit(loop, **options)
 
 
 def frames(boxes: Floats) -> Floats:
@@ -94,8 +109,7 @@ def pair_iou(p: Floats, i: int, q: Floats, j: int) -> float:
 
 
 @kernel
-def _all_pairs(p: Floats, q: Floats, over_union: bool) -> Floats:
-    result = np.empty((len(p), len(q)))
+def _all_pairs(p: Floats, q: Floats, over_union: bool, result: Floats) -> Floats:
     for i in range(len(p)):
         for j in range(len(q)):
             result[i, j] = pair_iou(p, i, q, j) if over_union else pair_intersection(p, i, q, j)
@@ -104,19 +118,20 @@ def _all_pairs(p: Floats, q: Floats, over_union: bool) -> Floats:
 
 def intersection(first: Floats, second: Floats) -> Floats:
     """(N, M) areas shared by (N, 5) and (M, 5) boxes."""
-    return _all_pairs(frames(first), frames(second), False)
+    return _all_pairs(frames(first), frames(second), False, np.empty((len(first), len(second))))
 
 
 def iou(first: Floats, second: Floats) -> Floats:
     """(N, M) intersections over unions of (N, 5) and (M, 5) boxes."""
-    return _all_pairs(frames(first), frames(second), True)
+    return _all_pairs(frames(first), frames(second), True, np.empty((len(first), len(second))))
 
 
 @kernel
-def _survivors(rows: Floats, labels: Ints, threshold: float, limit: int) -> Ints:
-    kept, count = np.empty(limit, dtype=np.int64), 0
+def _survivors(rows: Floats, labels: Ints, threshold: float, kept: Ints) -> int:
+    """Fill `kept` from its start, and say how far."""
+    count = 0
     for i in range(len(rows)):
-        if count == limit:
+        if count == len(kept):
             break
         for k in range(count):
             if labels[kept[k]] == labels[i] and pair_iou(rows, kept[k], rows, i) > threshold:
@@ -124,7 +139,7 @@ def _survivors(rows: Floats, labels: Ints, threshold: float, limit: int) -> Ints
         else:
             kept[count] = i
             count += 1
-    return kept[:count]
+    return count
 
 
 def nms(
@@ -138,4 +153,5 @@ def nms(
     if threshold >= 1:
         return order[:limit]
     labels = np.zeros_like(order) if labels is None else labels[order].astype(np.int64)
-    return order[_survivors(frames(boxes[order]), labels, threshold, len(order) if limit is None else limit)]
+    kept = np.empty_like(order[:limit])
+    return order[kept[: _survivors(frames(boxes[order]), labels, float(threshold), kept)]]

@@ -52,13 +52,27 @@ class Learned(Section):
 def _clusters(pool: Pool, iou: float, trust: Floats) -> tuple[Stack, Floats]:
     """Each cluster's mean box and mean score, and its features."""
     says = pool.scores * trust[pool.members]
-    leaders, sums, scores, overlaps = _gather(
-        pool.frames, pool.boxes, pool.scores, says, pool.members, pool.starts, len(trust), iou
+    leaders, sums = np.empty(len(says), np.int64), np.zeros((len(says), 6))
+    scores, overlaps = np.zeros((2, len(says), len(trust)))
+    found = _gather(
+        pool.frames,
+        pool.boxes,
+        pool.scores,
+        says,
+        pool.members,
+        pool.starts,
+        iou,
+        leaders,
+        sums,
+        scores,
+        overlaps,
     )
+    leaders = leaders[:found]
     scores, overlaps = scores[leaders], overlaps[leaders]
     mean = scores.sum(axis=1) / pool.weights.sum()
     clusters = pool.averaged(leaders, sums).scored(mean)
-    around = _surroundings(frames(clusters.boxes.boxes), mean, np.searchsorted(leaders, pool.starts))
+    around = np.zeros((found, 3))
+    _surroundings(frames(clusters.boxes.boxes), mean, np.searchsorted(leaders, pool.starts), around)
     logs = np.log(np.column_stack([scores, mean, around[:, 2]]) + MIN_SCORE)
     return clusters, np.column_stack([scores, overlaps, logs, around[:, :2]])
 
@@ -71,15 +85,18 @@ def _gather(
     says: Floats,
     members: Ints,
     starts: Ints,
-    count: int,
     iou: float,
-) -> tuple[Ints, Floats, Floats, Floats]:
+    leaders: Ints,
+    sums: Floats,
+    best_scores: Floats,
+    overlaps: Floats,
+) -> int:
     """Best first, each box joins the leader that it overlaps most, or becomes one.
 
-    Returns the leaders, and in their rows the sums, and each member's best score and that box's IoU.
+    Lists the `leaders`, and returns their number. Their rows get the `sums`, and each member's best score
+    and that box's IoU.
     """
-    leaders, found, sums = np.arange(len(rows)), 0, np.zeros((len(rows), 6))
-    best_scores, overlaps = np.zeros((len(rows), count)), np.zeros((len(rows), count))
+    found = 0
     for run in range(len(starts) - 1):
         first = found
         for i in range(starts[run], starts[run + 1]):
@@ -94,14 +111,13 @@ def _gather(
             add_box(sums, boxes, leader, i, says[i])
             if overlaps[leader, members[i]] == 0:
                 best_scores[leader, members[i]], overlaps[leader, members[i]] = scores[i], best
-    return leaders[:found], sums, best_scores, overlaps
+    return found
 
 
 @kernel
-def _surroundings(rows: Floats, scores: Floats, starts: Ints) -> Floats:
+def _surroundings(rows: Floats, scores: Floats, starts: Ints, result: Floats) -> None:
     """Among the clusters of its image and class, each one's greatest IoU with a stronger one, the greatest
     product of such an IoU and that one's score, and the best score."""
-    result = np.zeros((len(rows), 3))
     for run in range(len(starts) - 1):
         for i in range(starts[run], starts[run + 1]):
             for j in range(starts[run], starts[run + 1]):
@@ -110,4 +126,3 @@ def _surroundings(rows: Floats, scores: Floats, starts: Ints) -> Floats:
                     overlap = pair_iou(rows, i, rows, j)
                     result[i, 0] = max(result[i, 0], overlap)
                     result[i, 1] = max(result[i, 1], overlap * scores[j])
-    return result

@@ -33,23 +33,23 @@ class SoftNms(Section):
             return pool.stack
         decay = {"hard": HARD, "linear": LINEAR, "gaussian": GAUSSIAN}[self.decay]
         scores = pool.scores.copy()
-        _decay(pool.frames, scores, pool.starts, self.iou, decay, MIN_SCORE)
+        _decay(pool.frames, scores, pool.starts, self.iou, decay, np.arange(len(scores)))
         kept = np.flatnonzero(scores >= MIN_SCORE)
         if self.voting:
-            return pool.averaged(kept, _votes(pool.frames, pool.boxes, pool.scores, pool.starts)).scored(
-                scores[kept]
-            )
+            sums = np.zeros((len(scores), 6))
+            _vote(pool.frames, pool.boxes, pool.scores, pool.starts, kept, sums)
+            return pool.averaged(kept, sums).scored(scores[kept])
         return pool.stack[kept].scored(scores[kept])
 
 
 @kernel
-def _decay(rows: Floats, scores: Floats, starts: Ints, threshold: float, decay: int, floor: float) -> None:
+def _decay(rows: Floats, scores: Floats, starts: Ints, threshold: float, decay: int, waiting: Ints) -> None:
+    """Lower `scores` in place. `waiting` lists all rows, and is used up."""
     for run in range(len(starts) - 1):
-        waiting = np.arange(starts[run], starts[run + 1])
-        count, best = len(waiting), starts[run]
-        while count:
-            leader, remaining = best, 0
-            for k in range(count):
+        first, end, best = starts[run], starts[run + 1], starts[run]
+        while end > first:
+            leader, remaining = best, first
+            for k in range(first, end):
                 i = waiting[k]
                 if i == leader:
                     continue
@@ -58,21 +58,21 @@ def _decay(rows: Floats, scores: Floats, starts: Ints, threshold: float, decay: 
                     scores[i] *= overlap <= threshold
                 elif overlap > 0 and overlap >= threshold:
                     scores[i] *= 1 - overlap if decay == LINEAR else np.exp(-(overlap**2) / SIGMA)
-                if scores[i] >= floor:
-                    if remaining == 0 or scores[i] > scores[best]:
+                if scores[i] >= MIN_SCORE:
+                    if remaining == first or scores[i] > scores[best]:
                         best = i
                     waiting[remaining] = i
                     remaining += 1
-            count = remaining
+            end = remaining
 
 
 @kernel
-def _votes(rows: Floats, boxes: Floats, scores: Floats, starts: Ints) -> Floats:
-    sums = np.zeros((len(rows), 6))
-    for run in range(len(starts) - 1):
-        for i in range(starts[run], starts[run + 1]):
-            for j in range(starts[run], starts[run + 1]):
-                overlap = 1.0 if i == j else pair_iou(rows, i, rows, j)
-                if overlap > 0:
-                    add_box(sums, boxes, i, j, scores[j] * np.exp(-((1 - overlap) ** 2) / VOTING_SIGMA))
-    return sums
+def _vote(rows: Floats, boxes: Floats, scores: Floats, starts: Ints, kept: Ints, sums: Floats) -> None:
+    run = 0
+    for i in kept:
+        while starts[run + 1] <= i:
+            run += 1
+        for j in range(starts[run], starts[run + 1]):
+            overlap = 1.0 if i == j else pair_iou(rows, i, rows, j)
+            if overlap > 0:
+                add_box(sums, boxes, i, j, scores[j] * np.exp(-((1 - overlap) ** 2) / VOTING_SIGMA))

@@ -23,7 +23,7 @@ class Wbf(Section):
     iou: float = Field(0.55, gt=0, le=1)
 
     def __call__(self, pool: Pool) -> Stack:
-        owners, sums = _gather(pool.frames.copy(), pool.boxes, pool.scores, pool.starts, self.iou)
+        owners, sums = _clusters(pool, self.iou)
         leaders, cluster, sizes = np.unique(owners, return_inverse=True, return_counts=True)
         agreement = np.minimum(sizes, len(pool.weights)) / pool.weights.sum()
         return pool.averaged(leaders, sums).scored(
@@ -36,7 +36,7 @@ def majority(pool: Pool, iou: float) -> Stack:
 
     Such scores pass a threshold about as often as one member's do. A mean alone needs all to be sure.
     """
-    owners, sums = _gather(pool.frames.copy(), pool.boxes, pool.scores, pool.starts, iou)
+    owners, sums = _clusters(pool, float(iou))
     leaders, cluster = np.unique(owners, return_inverse=True)
     votes = np.zeros((len(leaders), len(pool.weights)))
     np.maximum.at(votes, (cluster, pool.members), pool.scores)
@@ -44,12 +44,25 @@ def majority(pool: Pool, iou: float) -> Stack:
     return pool.averaged(leaders, sums).scored(np.maximum(middle, votes.mean(axis=1)))
 
 
+def _clusters(pool: Pool, iou: float) -> tuple[Ints, Floats]:
+    """Each box's leader, and the leaders' sums."""
+    (owners, leaders), sums = np.empty((2, len(pool.scores)), np.int64), np.zeros((len(pool.scores), 6))
+    _gather(pool.frames.copy(), pool.boxes, pool.scores, pool.starts, iou, owners, leaders, sums)
+    return owners, sums
+
+
 @kernel
 def _gather(
-    rows: Floats, boxes: Floats, scores: Floats, starts: Ints, threshold: float
-) -> tuple[Ints, Floats]:
-    """Each box's leader, and the leaders' sums. A leader's entry in `rows` follows its cluster's mean."""
-    owners, sums, leaders = np.arange(len(rows)), np.zeros((len(rows), 6)), np.arange(len(rows))
+    rows: Floats,
+    boxes: Floats,
+    scores: Floats,
+    starts: Ints,
+    threshold: float,
+    owners: Ints,
+    leaders: Ints,
+    sums: Floats,
+) -> None:
+    """A leader's entry in `rows` follows its cluster's mean. `leaders` is room to list those of one run."""
     for run in range(len(starts) - 1):
         count = 0
         for i in range(starts[run], starts[run + 1]):
@@ -68,4 +81,3 @@ def _gather(
             cx, cy = boxes[k, 0] + sums[k, 0] / total, boxes[k, 1] + sums[k, 1] / total
             w, h = boxes[k, 2] + sums[k, 2] / total, boxes[k, 3] + sums[k, 3] / total
             set_frame(rows, k, cx, cy, w, h, boxes[k, 4] + sums[k, 4] / total)
-    return owners, sums

@@ -10,14 +10,14 @@ from typing import Any
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
-from raydet.data.pixels.images import DAMAGE, DECODERS
+from raydet.data.pixels.images import DAMAGE, open_header
 
 
 def time_and_place(content: bytes) -> tuple[str | None, float | None, float | None]:
     """The time in ISO 8601, by the camera's clock, and the latitude and longitude in degrees."""
     with (
         suppress(*DAMAGE, Image.DecompressionBombError),
-        Image.open(io.BytesIO(content), formats=DECODERS) as image,
+        open_header(io.BytesIO(content)) as image,
     ):
         exif = image.getexif()
         return _time(exif.get_ifd(IFD.Exif)), *_place(exif.get_ifd(IFD.GPSInfo))

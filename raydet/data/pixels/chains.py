@@ -5,16 +5,16 @@ chance that is their angle over pi (Charikar, Similarity Estimation Techniques f
 2002), so a count of bits rules out most pairs. The rest are multiplied.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numba import njit
 from numba.extending import intrinsic
 from numpy.typing import NDArray
-from scipy.special import betaincinv
 
 from raydet.boxes import Ints
+from raydet.boxes.overlap import kernel
 
 Singles = NDArray[np.float32]
 
@@ -63,6 +63,8 @@ def _planes(dimensions: int) -> Singles:
 @cache
 def _cosine_bounds(miss: float) -> Singles:
     """For each count of differing bits, the largest cosine that could have given it."""
+    from scipy.special import betaincinv  # slow to load
+
     differing = np.arange(1, BITS + 1)
     angles = np.pi * betaincinv(differing, BITS - differing + 1, miss)
     return np.cos([0, *angles]).astype(np.float32)
@@ -74,7 +76,7 @@ def _count_bits(_: Any, word: Any) -> Any:
     return word(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@partial(kernel, fastmath=True)
 def _link(
     vectors: Singles,
     least: float,

@@ -9,12 +9,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, TiffImagePlugin
 
 from raydet.data.names import IMAGE_FORMATS
@@ -25,7 +24,7 @@ from raydet.errors import UserError
 Pixels = NDArray[np.uint8]  # (height, width, 3)
 
 MAX_PIXELS = 150_000_000
-DECODERS = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "AVIF", "HEIF"]
+DECODERS = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "AVIF"]
 DAMAGE = (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError, struct.error, cv2.error)
 PNG_NOTES = (b"IHDR", b"eXIf", b"iTXt", b"tEXt", b"zTXt")  # the header, and the chunks that may hold EXIF
 JPEG_SCAN = b"\xff\xda"
@@ -34,8 +33,6 @@ JPEG_END = b"\xff\xd9"
 JPEG_FILLER = (
     b"".join(bytes(range(254, 0, -7)) * 50 + bytes([0xFF, restart]) for restart in range(0xD0, 0xD8)) * 2
 )
-
-register_heif_opener()
 
 
 class ImageTooLargeError(UserError):
@@ -94,6 +91,20 @@ def image_size(path: Path) -> tuple[int, int]:
         return (image.height, image.width) if sideways else (image.width, image.height)
 
 
+def open_header(file: IO[bytes]) -> ImageFile.ImageFile:
+    """Pillow's `open`, for the formats that raydet reads. HEIF's decoder is loaded only for such a file."""
+    try:
+        return Image.open(file, formats=DECODERS)
+    except Image.UnidentifiedImageError:
+        file.seek(4)
+        if file.read(4) != b"ftyp":
+            raise
+    from pi_heif import register_heif_opener
+
+    register_heif_opener()
+    return Image.open(file, formats=["HEIF"])
+
+
 @contextmanager
 def _opened(source: Path | bytes) -> Iterator[ImageFile.ImageFile | Tiff]:
     name = _name(source)
@@ -126,7 +137,7 @@ def _open(file: io.BufferedReader | io.BytesIO, name: str) -> ImageFile.ImageFil
         return tiff
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         try:
-            return Image.open(file, formats=DECODERS)
+            return open_header(file)
         except Image.UnidentifiedImageError:
             if not is_tiff:
                 raise

@@ -7,12 +7,10 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
-import tifffile
 from numpy.typing import NDArray
-from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
-ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+GREY, RGB = (0, 1), 2  # values of the tag PhotometricInterpretation
+ALPHA = (1, 2)  # and of ExtraSamples
 NODATA_TAG = 42113
 MAX_BANDS = 8  # all are decoded, though at most four are used
 HUGE = 1e38  # the ends of float32's range mean "no data", whether or not a tag says so
@@ -40,6 +38,8 @@ class Tiff:
     """A file's first page. Only `read` decodes it. A damaged file raises `ValueError`."""
 
     def __init__(self, file: IO[bytes]) -> None:
+        import tifffile  # with its codecs, it is more than other formats need
+
         with _as_value_error():
             self._page = page = tifffile.TiffFile(file).pages.first
             self.width, self.height, self._count = map(
@@ -53,7 +53,7 @@ class Tiff:
             self.pixels = max(self.width * self.height * int(page.imagedepth), tile)
             extras = enumerate(page.extrasamples, self._count - len(page.extrasamples))
             self._alpha = [band for band, kind in extras if kind in ALPHA][:1]
-            self._is_grey, is_rgb = page.photometric in GREY, page.photometric == PHOTOMETRIC.RGB
+            self._is_grey, is_rgb = page.photometric in GREY, page.photometric == RGB
         self.bands = self._count - len(self._alpha)
         self.is_plain = not ((self._is_grey or is_rgb) and self.deep) and not (
             self._is_grey and self.bands > 1
