@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from raydet.config import load_config
-from raydet.inference.member import default_device
+from raydet.devices import pick_device
 from raydet.storage import Store
 from raydet.training.job import Job
 from raydet.training.loop import work
@@ -49,7 +49,7 @@ def main(
 def _train(job: Job) -> float:
     started = time.monotonic()
     prepare(job)
-    work(job, default_device())
+    work(job, pick_device())
     return time.monotonic() - started
 
 

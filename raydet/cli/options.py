@@ -1,4 +1,4 @@
-"""The options of the commands that read labels."""
+"""The options that several commands share."""
 
 import re
 from collections.abc import Sequence
@@ -37,6 +37,9 @@ ImageSize = Annotated[
 GroupPattern = Annotated[
     str | None,
     typer.Option(metavar="REGEX", help="Images in whose names it finds the same text are a group."),
+]
+Device = Annotated[
+    str, typer.Option(metavar="auto|cpu|cuda|cuda:N", help="Where to compute. auto takes a GPU if one works.")
 ]
 Report = Annotated[Path | None, typer.Option(help="Also write a report to this HTML file.")]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import raydet
-from raydet.cli.options import Encoding, LabelFormat
+from raydet.cli.options import Device, Encoding, LabelFormat
 from raydet.durations import seconds_in
 from raydet.errors import UserError
 from raydet.storage import Location, below, is_remote
@@ -57,6 +57,7 @@ def run(
         bool, typer.Option("--dry-run", help="Print the recipe, its reasons and its time, and train nothing.")
     ] = False,
     address: Address = None,
+    device: Device = "auto",
     format: LabelFormat = None,
     encoding: Encoding = None,
 ) -> None:
@@ -76,16 +77,12 @@ def run(
         recipe, overrides = None, [*overrides, *_data_options(data, format=format, encoding=encoding)]
     from raydet.pipeline.run import MissingMembersError
 
+    options = {"time": time, "overrides": overrides, "started": started, "device": device}
     if dry_run or not out:
-        print(
-            raydet.dry_run(recipe, data, out, address, time=time, overrides=overrides, started=started),
-            end="",
-        )
+        print(raydet.dry_run(recipe, data, out, address, **options), end="")
         return
     try:
-        _print_run(
-            raydet.run(recipe, data, out, address, time=time, overrides=overrides, started=started), out
-        )
+        _print_run(raydet.run(recipe, data, out, address, **options), out)
     except MissingMembersError as error:
         _print_run(error.scores, out)
         raise
@@ -98,12 +95,13 @@ def train(
     overrides: Overrides = None,
     member: Annotated[str | None, typer.Option(help="Train only this member.")] = None,
     address: Address = None,
+    device: Device = "auto",
     format: LabelFormat = None,
     encoding: Encoding = None,
 ) -> None:
     """Train the members, and no more. A later `run` into the same folder uses them."""
     recipe = _read(config, overrides, data, format=format, encoding=encoding)
-    for name, weights in raydet.train(recipe, data, out, member, address).items():
+    for name, weights in raydet.train(recipe, data, out, member, address, device=device).items():
         print(f"{name}: {weights}")
 
 
@@ -113,6 +111,7 @@ def tune(
     out: Out,
     overrides: Overrides = None,
     address: Address = None,
+    device: Device = "auto",
     format: LabelFormat = None,
     encoding: Encoding = None,
 ) -> None:
@@ -120,7 +119,7 @@ def tune(
     from raydet.cli.tables import print_sweep
 
     recipe = _read(config, overrides, data, format=format, encoding=encoding)
-    print_sweep(raydet.tune(recipe, data, out, address))
+    print_sweep(raydet.tune(recipe, data, out, address, device=device))
     print(f"\nTrials    {below(out, 'trials.csv')}")
     print(f"Plots     {below(out, 'history.png')}, {below(out, 'importance.png')}")
     print(f"Recipe    {below(out, 'best.yaml')}")

@@ -11,6 +11,7 @@ import ray
 
 from raydet.cluster.private import HEAD, autoscaler_config, local_cpus
 from raydet.config import Resources
+from raydet.devices import check_device, pick_gpus, usable_gpus
 from raydet.errors import UserError
 
 if TYPE_CHECKING:
@@ -58,11 +59,22 @@ class Scaling:
         return sum(map(self.capacity, nodes)) // self.workers
 
 
-def local_node() -> Node:
-    """This machine, within any container's limits."""
-    import torch  # here, because the Serve ingress uses this module and has no other need of it
+def local_node(device: str = "auto") -> Node:
+    """This machine, within any container's limits, with the GPUs that `device` allows and PyTorch can use."""
+    return Node(local_cpus(), len(pick_gpus(device)))
 
-    return Node(local_cpus(), torch.cuda.device_count())
+
+def offered_nodes(on_cluster: bool, device: str = "auto") -> list[Node]:
+    """What a run may plan for: this machine, or the cluster at its largest."""
+    if not on_cluster:
+        return [local_node(device)]
+    check_device(device)
+    if ":" in device:
+        raise UserError(f"--device {device}: on a cluster, Ray chooses the GPUs. Use --device cuda.")
+    nodes = possible_nodes()
+    if device == "cuda" and not any(node.gpus for node in nodes):
+        raise UserError("--device cuda: the cluster has no GPU. Use --device cpu.")
+    return [Node(node.cpus, 0) for node in nodes] if device == "cpu" else nodes
 
 
 def cluster_nodes() -> list[Node]:
@@ -112,7 +124,7 @@ def assigned_device() -> "torch.device":
     """The GPU that Ray gave this worker, if PyTorch can use it. One that has none still sees them all."""
     import torch
 
-    return torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if ray.get_gpu_ids() and usable_gpus() else "cpu")
 
 
 def allocate(wanted: Mapping[str, Resources], nodes: Sequence[Node], copies: int = 1) -> dict[str, Scaling]:

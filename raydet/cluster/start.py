@@ -7,7 +7,7 @@ import signal
 import socket
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ from typing import Any
 import psutil
 import ray
 
-from raydet.cluster.private import in_ray_job, settings_read_again, start_options
-from raydet.cluster.resources import local_node
+from raydet.cluster.private import in_ray_job, local_cpus, settings_read_again, start_options
+from raydet.devices import pick_gpus
 from raydet.errors import UserError
 from raydet.storage import Location, is_remote
 
@@ -37,12 +37,15 @@ def check_lasting(out: Location) -> None:
 
 
 @contextmanager
-def connected(address: str | None = None) -> Iterator[None]:
-    """Ray for the length of the block: the caller's, the one at `address`, the job's, or an embedded one."""
+def connected(address: str | None = None, device: str = "auto") -> Iterator[None]:
+    """Ray for the length of the block: the caller's, the one at `address`, the job's, or an embedded one.
+
+    An embedded one has the GPUs that `device` allows and PyTorch can use.
+    """
     if ray.is_initialized():
         yield
     elif is_embedded(address):
-        with _embedded():
+        with _embedded(pick_gpus(device)):
             yield
     else:
         _join(address or "auto")
@@ -66,20 +69,27 @@ def _join(address: str) -> None:
 
 
 @contextmanager
-def _embedded() -> Iterator[None]:
+def _embedded(gpus: Sequence[int]) -> Iterator[None]:
     with isolated() as private:
-        home, node = str(Path.home()), local_node()
-        with environment({"HOME": private}):
+        home = str(Path.home())
+        with environment({"HOME": private, **only_visible(gpus)}):
             _init(
                 "local",
-                num_cpus=node.cpus,
-                num_gpus=node.gpus,
+                num_cpus=local_cpus(),
+                num_gpus=len(gpus),
                 object_store_memory=OBJECT_STORE_BYTES,
                 include_dashboard=False,
                 runtime_env={"env_vars": {"HOME": home}},
                 **start_options(private),
             )
         yield
+
+
+def only_visible(gpus: Sequence[int]) -> dict[str, str]:
+    """The environment in which Ray hands out these GPUs, of those that this process sees."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [visible.split(",")[number] if visible else str(number) for number in gpus]
+    return {"CUDA_VISIBLE_DEVICES": ",".join(names)} if gpus else {}
 
 
 @contextmanager

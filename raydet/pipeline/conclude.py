@@ -32,10 +32,13 @@ class SplitScores(BaseModel):
 Metrics = RootModel[dict[str, SplitScores]]
 
 
-def conclude(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str]) -> None:
+def conclude(
+    plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str], gpu: str = "auto"
+) -> None:
     """Fit the fusion on val, then score, bundle and report. metrics.json comes last, and marks the end.
 
-    `missing` are the members that failed, each with its cause. This may run on any node.
+    `missing` are the members that failed, each with its cause. Those that trained on a GPU are timed on
+    `gpu`. This may run on any node.
     """
     log.info("Calibrating, fusing and bundling")
     marked = plan.inputs.twinned
@@ -51,11 +54,11 @@ def conclude(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, 
         }
         store.pull(*(job.folder.path for job in jobs.values()))
         set_aside(store)  # what a try on a node that was lost has left
-        _write_results(replace(plan, dataset=here.dataset, jobs=jobs, store=store), scalings, missing)
+        _write_results(replace(plan, dataset=here.dataset, jobs=jobs, store=store), scalings, missing, gpu)
         store.push()
 
 
-def _write_results(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str]) -> None:
+def _write_results(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping[str, str], gpu: str) -> None:
     out, jobs, marked = plan.store.path, plan.jobs, plan.dataset
     splits = {split: marked.split(split) for split in plan.scored}
     if twins := sum(bool(sample.twin) for sample in marked.split("test").samples):
@@ -75,7 +78,7 @@ def _write_results(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping
     config = config.model_copy(
         update={"weights": {name: config.weights[name] for name in jobs if name in config.weights}}
     )
-    facts, costs_from = measure(jobs, scalings, val)
+    facts, costs_from = measure(jobs, scalings, val, gpu)
     latency_ms = {name: one.latency_ms for name, one in facts.items() if one.latency_ms}
     fusion = fit_fusion(val, found["val"], config, latency_ms)
     log.info("The ensemble is %s: %s.", " + ".join(fusion.members), fusion.recipe)

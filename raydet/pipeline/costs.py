@@ -10,7 +10,8 @@ import torch
 from raydet.cluster.resources import Scaling
 from raydet.data.dataset import Dataset
 from raydet.data.pixels.images import Pixels, read_image
-from raydet.inference.member import Member, default_device, load_detector
+from raydet.devices import pick_device
+from raydet.inference.member import Member, load_detector
 from raydet.report import Facts
 from raydet.training.job import Job
 from raydet.views import View, view_key
@@ -20,7 +21,7 @@ TIMING_SECONDS = 3  # for all members and views
 
 
 def measure(
-    jobs: Mapping[str, Job], scalings: Mapping[str, Scaling], val: Dataset
+    jobs: Mapping[str, Job], scalings: Mapping[str, Scaling], val: Dataset, gpu: str = "auto"
 ) -> tuple[dict[str, Facts], str]:
     """Each member's and view's latency on this machine, size and history; and how it was timed, in words."""
     samples = val.samples[:: max(len(val.samples) // TIMED_IMAGES, 1)][:TIMED_IMAGES]
@@ -28,7 +29,7 @@ def measure(
     images = [read_image(sample.path, levels) for sample in samples if sample.path]
     facts, devices = {}, dict[str, list[str]]()
     for name, job in jobs.items():
-        device = default_device() if scalings[name].gpus else torch.device("cpu")
+        device = pick_device(gpu if scalings[name].gpus else "cpu")
         member = Member(job.spec, load_detector(job.spec, job.folder.weights, device))
         parameters = sum(weights.numel() for weights in member.detector.parameters())
         history = job.folder.history()

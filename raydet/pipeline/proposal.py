@@ -5,10 +5,10 @@ import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import time as now
 
-from raydet.cluster.resources import allocate, local_node, possible_nodes
+from raydet.cluster.resources import allocate, offered_nodes
 from raydet.cluster.start import check_lasting, connected, is_embedded
 from raydet.config import Config, as_config
 from raydet.durations import as_duration, seconds_in
@@ -39,6 +39,8 @@ class Proposal:
     time: TimeRecord | None  # None without a limit
     earlier: TimeRecord | None  # what the folder holds
     tracker: Tracker | None
+    device: str
+    _forecasts: list[tuple[Plan, list[str], Forecast]] = field(default_factory=list)
 
     @property
     def renews(self) -> bool:
@@ -59,7 +61,14 @@ class Proposal:
         ]
 
     def forecast(self, plan: Plan) -> Forecast:
-        return self.forecaster.forecast(plan, self.pending(plan))
+        """Made once for a plan, unless other jobs are pending by now: it walks all images for each."""
+        jobs = self.pending(plan)
+        titles = [job.title for job in jobs]
+        for its_plan, its_titles, forecast in self._forecasts:
+            if its_plan is plan and its_titles == titles:
+                return forecast
+        self._forecasts.append((plan, titles, forecast := self.forecaster.forecast(plan, jobs)))
+        return forecast
 
     def check_time(self) -> None:
         """Refuse too little. A run that was killed is always finished, however little it has left."""
@@ -105,6 +114,7 @@ def proposed(
     overrides: Sequence[str] = (),
     started: float | None = None,
     tracking: bool = False,
+    device: str = "auto",
 ) -> Iterator[Proposal]:
     """Without a `config`, one is planned. A cluster stays connected for the length of the block."""
     started = started or now()
@@ -114,7 +124,7 @@ def proposed(
     with ExitStack() as stack:
         if on_cluster := not is_embedded(address):
             stack.enter_context(connected(address))
-        hardware = Hardware(possible_nodes() if on_cluster else [local_node()], on_cluster)
+        hardware = Hardware(offered_nodes(on_cluster, device), on_cluster, "auto" if on_cluster else device)
         if config is not None:
             _check(recipe, hardware)
         store, forecaster = stack.enter_context(Store.at(out)), Forecaster(hardware)
@@ -132,7 +142,7 @@ def proposed(
             record = record.after(earlier)
         plan = searched(plan, recipe)
         store.pull(*plan.folders)
-        yield Proposal(recipe, plan, forecaster, started, record, earlier, tracker)
+        yield Proposal(recipe, plan, forecaster, started, record, earlier, tracker, device)
 
 
 def _check(recipe: Config, hardware: Hardware) -> None:

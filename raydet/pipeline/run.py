@@ -55,17 +55,20 @@ def run(
     time: str | None = None,
     overrides: Sequence[str] = (),
     started: float | None = None,
+    device: str = "auto",
 ) -> dict[str, SplitScores]:
     """Train the members, fuse them on val, and write the scores and bundle. Called again, it continues.
 
     `config` may also be a recipe's name or path. With None, raydet plans one. `time`, such as "20m", bounds
     the call, counted from `started` if that is given, by `time.time`. `overrides` are KEY=VALUE changes.
+    `device` is "auto", "cpu", "cuda", or one GPU such as "cuda:1".
 
     Returns what metrics.json holds: the scores on val, and on test if the data has one. If only some members
     fail, the rest are bundled before a `MissingMembersError`.
     """
+    overrides = _with_time(overrides, time)
     with (
-        proposed(config, data, out, address, _with_time(overrides, time), started, tracking=True) as proposal,
+        proposed(config, data, out, address, overrides, started, tracking=True, device=device) as proposal,
         _opened(proposal) as plan,
     ):
         path, failures, hardware = plan.store.path, {}, proposal.forecaster.hardware
@@ -76,7 +79,8 @@ def run(
             if len(failures) == len(plan.jobs):
                 raise _together(failures)
             scalings = hardware.scalings(list(plan.jobs.values()))
-            finish = partial(conclude, plan, scalings, {name: str(one) for name, one in failures.items()})
+            causes = {name: str(failure) for name, failure in failures.items()}
+            finish = partial(conclude, plan, scalings, causes, hardware.device)
             if hardware.on_cluster:  # on a node like the members', so that they are timed where they run
                 call_on_a_worker(finish, max(scalings.values(), key=lambda one: (one.gpus, one.cpus)))
             else:
@@ -100,11 +104,14 @@ def dry_run(
     time: str | None = None,
     overrides: Sequence[str] = (),
     started: float | None = None,
+    device: str = "auto",
 ) -> str:
     """The recipe that `run` would follow, as YAML, under its reasons and expected time."""
     with (
         nullcontext(out) if out else tempfile.TemporaryDirectory(prefix="raydet-") as place,
-        proposed(config, data, place, address, _with_time(overrides, time), started) as proposal,
+        proposed(
+            config, data, place, address, _with_time(overrides, time), started, device=device
+        ) as proposal,
     ):
         proposal.check_time()
         return proposal.as_text()
@@ -116,6 +123,8 @@ def train(
     out: Location,
     member: str | None = None,
     address: str | None = None,
+    *,
+    device: str = "auto",
 ) -> dict[str, Location]:
     """The training stage alone, for all members or one. Returns their weights files, which `run` reuses."""
     config = as_config(config)
@@ -123,7 +132,7 @@ def train(
         raise UserError(
             f"The recipe has no member called {member!r}. Choose from {', '.join(config.members)}."
         )
-    with proposed(config, data, out, address) as proposal, _opened(proposal, member) as plan:
+    with proposed(config, data, out, address, device=device) as proposal, _opened(proposal, member) as plan:
         jobs = {name: _not_predicting(job) for name, job in _only(plan, member).jobs.items()}
         if failures := _train(proposal, replace(plan, jobs=jobs)):
             raise _together(failures)
@@ -159,7 +168,7 @@ def _opened(proposal: Proposal, member: str | None = None) -> Iterator[Plan]:
             stack.enter_context(counting(plan.store, proposal.time, proposal.started))
         if is_due(plan):
             folder.set_aside(plan.store)
-            search(plan, proposal.recipe, _search_seconds(proposal))
+            search(plan, proposal.recipe, _search_seconds(proposal), proposal.device)
             folder.record(plan := searched(plan, proposal.recipe))
         yield plan
 
@@ -177,7 +186,7 @@ def _describe(plan: Plan) -> None:
 
 def _reopen(plan: Plan) -> None:
     for member in plan.jobs.values():
-        for job in member.folds or [member]:
+        for job in member.trainings:
             if job.folder.cut_short:
                 folder.set_aside(plan.store)
                 if member.folds:
@@ -208,7 +217,7 @@ def _train(proposal: Proposal, plan: Plan) -> dict[str, MemberError]:
     if proposal.time:
         forecast = proposal.forecast(plan)
         timetable, end = forecast.training, max(proposal.end, now() + forecast.least) - forecast.after
-    with connected():
+    with connected(device=proposal.device):
         failures = _work([replace(job, renewed=proposal.renews) for job in pending], hardware, timetable, end)
         joined = [job for job in plan.jobs.values() if job.folds and job.name not in failures]
         for job in joined:

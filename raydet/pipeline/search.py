@@ -22,7 +22,7 @@ def is_due(plan: Plan) -> bool:
     return not _chosen(plan).exists()
 
 
-def search(plan: Plan, recipe: Config, seconds: float | None) -> None:
+def search(plan: Plan, recipe: Config, seconds: float | None, device: str) -> None:
     """Run the sweep, and record the settings that it chose. Ray must be connected if it is a cluster's."""
     from raydet.tuning.tune import tune
 
@@ -30,7 +30,10 @@ def search(plan: Plan, recipe: Config, seconds: float | None) -> None:
     log.info("Searching for settings, in %s", folder)
     try:
         best = tune(
-            recipe.model_copy(update={"time": seconds and f"{seconds:.0f}s"}), plan.inputs, folder
+            recipe.model_copy(update={"time": seconds and f"{seconds:.0f}s"}),
+            plan.inputs,
+            folder,
+            device=device,
         ).best
     except NoTrialError as error:
         log.warning("%s The recipe's own settings stay.", error)

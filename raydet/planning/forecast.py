@@ -32,6 +32,7 @@ CONCLUDING_PREDICTIONS = 8  # for each of them too, to time it and to record its
 class Hardware:
     nodes: list[Node]  # at their most
     on_cluster: bool = False
+    device: str = "auto"  # what the process that times a member picks, if that member has a GPU
 
     @property
     def gpus(self) -> int:
@@ -85,7 +86,7 @@ class Forecaster:
         scalings, after = self.hardware.scalings(plan.trainings), CONCLUDING * self._load
         joining = []
         for member in plan.jobs.values():
-            first = (member.folds or [member])[0]
+            first = member.trainings[0]
             image = self._speed(first, scalings[first.title]).image * max(len(member.folds), 1)
             images = sum(len(member.dataset.split(split).samples) for split in member.folder.splits)
             each = CONCLUDING_AN_IMAGE * self._load * images + CONCLUDING_PREDICTIONS * image
@@ -125,8 +126,8 @@ class Forecaster:
         batch = job.train.batch_size // scaling.workers
         size = tuple((tiles[0, 2:] - tiles[0, :2]).tolist())
         train = job.train.model_copy(update={"batch_size": batch, "epochs": 1, "val_every": 1, "seed": 0})
-        cpus = 1 if scaling.gpus else scaling.cpus
-        sketch = Sketch(job.spec, None if job.frozen else train, size, cpus, scaling.gpus > 0)
+        cpus, device = (1, self.hardware.device) if scaling.gpus else (scaling.cpus, "cpu")
+        sketch = Sketch(job.spec, None if job.frozen else train, size, cpus, device)
         try:
             speed = self._measured(sketch, scaling)
         except UserError as error:

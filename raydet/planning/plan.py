@@ -42,7 +42,7 @@ class Plan:
     @property
     def trainings(self) -> list[Job]:
         """Each member's job, or those of its folds."""
-        return [job for member in self.jobs.values() for job in member.folds or [member]]
+        return [job for member in self.jobs.values() for job in member.trainings]
 
     @property
     def folders(self) -> list[Path]:

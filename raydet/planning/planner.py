@@ -185,7 +185,7 @@ class Planner:
         if name not in plan.jobs or "tune=null" in self.overrides:
             return
         forecast, lead, hardware = self.forecaster.forecast(plan), plan.jobs[name], self.forecaster.hardware
-        each = forecast.training.needs[(lead.folds or [lead])[0].title].whole
+        each = forecast.training.needs[lead.trainings[0].title].whole
         at_once = hardware.lanes(plan.trainings) if not self.gpus else self.gpus // lead.resources.workers
         spare = self.seconds - forecast.whole - forecast.before
         trials = min(int(at_once * spare / (TRIAL_SHARE * each)), MOST_TRIALS)

@@ -13,14 +13,10 @@ from raydet.files import write_text
 from raydet.inference.spec import Suppression
 from raydet.safe_yaml import read_yaml
 from raydet.storage import Store
+from raydet.training.folder import CHECKPOINTS
 
 FORMAT_VERSION = 2
-LARGE = (
-    "members",
-    "checkpoints",
-    "earlier",
-    "search",
-)  # of a remote folder, only the parts in use are copied
+LARGE = ("members", CHECKPOINTS, "earlier", "search")  # of a remote folder, only the parts in use are copied
 
 
 @contextmanager

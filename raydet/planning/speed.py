@@ -11,8 +11,9 @@ from raydet.boxes import Detections
 from raydet.config import TrainConfig
 from raydet.data.pixels.resize import stack
 from raydet.detectors.protocol import as_input
+from raydet.devices import pick_device
 from raydet.errors import UserError
-from raydet.inference.member import Member, build_detector, default_device
+from raydet.inference.member import Member, build_detector
 from raydet.inference.spec import MemberSpec
 from raydet.training.learner import Learner
 
@@ -27,7 +28,7 @@ class Sketch:
     train: TrainConfig | None  # with one worker's batch; None if it only predicts
     size: tuple[int, int]  # the width and height of a usual image, or of a tile
     cpus: int
-    gpu: bool
+    device: str
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Speed:
 
 
 def measure_speed(sketch: Sketch) -> Speed:
-    threads, device = torch.get_num_threads(), default_device() if sketch.gpu else torch.device("cpu")
+    threads, device = torch.get_num_threads(), pick_device(sketch.device)
     torch.set_num_threads(sketch.cpus)
     try:
         with torch.random.fork_rng([]):

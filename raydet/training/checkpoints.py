@@ -15,10 +15,9 @@ from ray.util.queue import Queue
 from raydet.cluster.filesystem import filesystem
 from raydet.storage import Store
 from raydet.training import group
-from raydet.training.folder import MemberFolder
+from raydet.training.folder import CHECKPOINTS, MemberFolder
 from raydet.training.session import Session, State, read_state, write_state
 
-FOLDER = "checkpoints"
 FILE = "checkpoint.pt"
 LEAST_BYTES = 1024  # in a shorter file, zipfile would seek before the start
 
@@ -58,7 +57,7 @@ class RaySession(Session):
 
 def storage_options(store: Store) -> dict[str, Any]:
     """For a `RunConfig` of Ray Train's or Ray Tune's."""
-    system, path = filesystem(store.locate(store.path / FOLDER))
+    system, path = filesystem(store.locate(store.path / CHECKPOINTS))
     return {"storage_path": path, "storage_filesystem": system}
 
 
@@ -87,13 +86,13 @@ def remove_checkpoints(folder: MemberFolder) -> None:
 
 
 def remove_all_checkpoints(store: Store) -> None:
-    system, path = filesystem(store.locate(store.path / FOLDER))
+    system, path = filesystem(store.locate(store.path / CHECKPOINTS))
     with suppress(FileNotFoundError):
         system.delete_dir(path)
 
 
 def _listing(store: Store) -> tuple[fs.FileSystem, list[fs.FileInfo]]:
-    system, path = filesystem(store.locate(store.path / FOLDER))
+    system, path = filesystem(store.locate(store.path / CHECKPOINTS))
     return system, system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
 
 

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from raydet.storage import Store
 from raydet.views import view_key
 
+CHECKPOINTS = "checkpoints"  # the part of a run folder in which Ray keeps them
+
 
 class History(BaseModel):
     loss: list[float] = []  # each epoch's mean

@@ -39,6 +39,11 @@ class Job:
         return self.folder.member
 
     @property
+    def trainings(self) -> tuple["Job", ...]:
+        """Its folds, or else itself."""
+        return self.folds or (self,)
+
+    @property
     def frozen(self) -> bool:
         return isinstance(self.start, BundledMember) and self.start.frozen
 

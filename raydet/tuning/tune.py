@@ -12,15 +12,7 @@ from typing import Any
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import URL
 
-from raydet.cluster.resources import (
-    Node,
-    Scaling,
-    allocate,
-    counted,
-    local_node,
-    possible_nodes,
-    say_if_waiting,
-)
+from raydet.cluster.resources import Node, Scaling, allocate, counted, offered_nodes, say_if_waiting
 from raydet.cluster.start import check_lasting, connected, is_embedded
 from raydet.config import Config, Settings, as_config
 from raydet.durations import seconds_in
@@ -57,7 +49,12 @@ class Tuned:
 
 
 def tune(
-    config: Config | Location, data: Location | Inputs, out: Location, address: str | None = None
+    config: Config | Location,
+    data: Location | Inputs,
+    out: Location,
+    address: str | None = None,
+    *,
+    device: str = "auto",
 ) -> Tuned:
     """Run the recipe's `tune` section. Called again it continues, also with more trials or seeds."""
     config = as_config(config)
@@ -67,12 +64,12 @@ def tune(
     with ExitStack() as stack:
         if on_cluster := not is_embedded(address):
             stack.enter_context(connected(address))
-        store = stack.enter_context(Store.at(out))
+        nodes, store = offered_nodes(on_cluster, device), stack.enter_context(Store.at(out))
         sweep = Sweep(config, data, store, spread=on_cluster)
-        scaling, at_once = trials_at_once(sweep, possible_nodes() if on_cluster else [local_node()])
+        scaling, at_once = trials_at_once(sweep, nodes)
         study = _open_study(sweep, stack.enter_context(locked(store, "tune")))
         if study.has_work():
-            _run(sweep, study, scaling, at_once, end)
+            _run(sweep, study, scaling, at_once, end, device)
         tuned = _conclude(sweep, study)
         if tracker:
             tracker.send(sweep_entry(sweep, study.ended()))
@@ -156,7 +153,9 @@ def _saved_score(sweep: Sweep, trial: FrozenTrial, percent: int) -> float:
     return sweep.objective(file, spec.ensemble)
 
 
-def _run(sweep: Sweep, study: OptunaStudy, scaling: Scaling, at_once: int, end: float | None) -> None:
+def _run(
+    sweep: Sweep, study: OptunaStudy, scaling: Scaling, at_once: int, end: float | None, device: str
+) -> None:
     def prepared(trial: FrozenTrial) -> TrialSpec:
         spec = _spec(sweep, trial)
         study.note(trial, "folder", spec.job.folder.path.relative_to(sweep.store.path).as_posix())
@@ -164,7 +163,7 @@ def _run(sweep: Sweep, study: OptunaStudy, scaling: Scaling, at_once: int, end: 
         sweep.store.push()
         return spec
 
-    with connected():
+    with connected(device=device):
         log.info("Up to %s at once, each on %s", counted(at_once, "trial"), scaling)
         say_if_waiting(scaling)
         grace = 100 if isinstance(sweep.space, Grid) else sweep.tune.grace_percent

@@ -5,6 +5,8 @@ import sys
 import pytest
 import ray
 
+from raydet import devices
+from raydet.cluster.resources import cluster_nodes, offered_nodes
 from raydet.cluster.start import connected, isolated
 
 
@@ -27,6 +29,19 @@ def test_workers_get_a_fair_share_and_do_not_spin(monkeypatch):
     with connected():
         settings = ray.get(ray.remote(lambda: (os.nice(0), os.environ["OMP_WAIT_POLICY"])).remote())
     assert settings == (os.nice(0), "passive")
+
+
+@pytest.mark.long
+def test_ray_hands_out_only_the_gpus_that_torch_can_use(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
+    monkeypatch.setattr(devices, "_faults", lambda: ["it is too old", None])
+    assert [offered_nodes(False, name)[0].gpus for name in ("auto", "cpu")] == [1, 0]
+    with connected():
+        assert cluster_nodes() == offered_nodes(False)
+        assert [offered_nodes(True, name)[0].gpus for name in ("cuda", "cpu")] == [1, 0]
+        given = ray.remote(num_gpus=1)(lambda: os.environ["CUDA_VISIBLE_DEVICES"])
+        assert ray.get(given.remote()) == "7"
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "4,7"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="asks GNU OpenMP")

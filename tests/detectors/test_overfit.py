@@ -8,7 +8,8 @@ from raydet.config import TrainConfig
 from raydet.data.io.labels import read_dataset
 from raydet.data.pixels.images import read_image
 from raydet.detectors.protocol import as_input
-from raydet.inference.member import Member, default_device
+from raydet.devices import pick_device
+from raydet.inference.member import Member
 from raydet.metrics import evaluate
 from raydet.training.learner import Learner
 
@@ -45,7 +46,7 @@ def test_it_overfits(name, settings, steps, lr, small_spec, few_scenes):
     truth = [sample.objects if spec.oriented else sample.objects.upright() for sample in samples]
     detector = spec.architecture.build()
     detector.initialise(False)
-    learner = Learner(detector.to(default_device()), TrainConfig(epochs=1, lr=lr, warmup_steps=10), steps)
+    learner = Learner(detector.to(pick_device()), TrainConfig(epochs=1, lr=lr, warmup_steps=10), steps)
     batch = as_input(np.stack(images), learner.device)
     for _ in range(steps):
         learner.step(batch, truth)

@@ -12,7 +12,8 @@ from raydet.data.io.labels import read_dataset
 from raydet.data.pixels.images import read_image
 from raydet.data.pixels.resize import Resize
 from raydet.detectors.protocol import Detector
-from raydet.inference.member import default_device, load_detector
+from raydet.devices import pick_device
+from raydet.inference.member import load_detector
 from raydet.training.batches import Epoch, stream
 from raydet.training.learner import Learner
 from raydet.training.optimizer import rate
@@ -123,7 +124,7 @@ def test_an_epoch_shows_every_image_and_workers_share_its_batches(few_scenes):
 
 def test_a_stream_gives_each_epoch_s_batches_in_turn(few_scenes):
     views = partial(Epoch, read_dataset(few_scenes).split("train"), Resize(), TrainConfig())
-    streamed = [images for images, _ in stream(views, range(2, 5), default_device())]
+    streamed = [images for images, _ in stream(views, range(2, 5), pick_device())]
     torch.testing.assert_close(streamed, [views(epoch)[step][0] for epoch in (2, 3, 4) for step in (0, 1)])
 
 
