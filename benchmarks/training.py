@@ -37,8 +37,8 @@ def _learner(model: dict[str, Any], classes: int, setting: Setting, **train: Any
 
     from raydet.config import ModelConfig, TrainConfig
     from raydet.detectors.models import find_model
-    from raydet.inference.member import load_detector, save_weights
     from raydet.inference.spec import MemberSpec
+    from raydet.inference.weights import load_detector, save_weights
     from raydet.training.learner import Learner
 
     torch.manual_seed(0)

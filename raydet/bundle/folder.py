@@ -15,8 +15,9 @@ from raydet.ensemble import Fusion
 from raydet.errors import UserError
 from raydet.files import new_folder, sha256, write_text
 from raydet.inference.bundle import Bundle
-from raydet.inference.member import Member, default_device, load_detector
+from raydet.inference.member import Member
 from raydet.inference.spec import MemberSpec
+from raydet.inference.weights import default_device, load_detector
 from raydet.storage import Location, fetch
 
 CPU = torch.device("cpu")

@@ -9,8 +9,8 @@ from raydet.detectors.checkpoint import read_checkpoint
 from raydet.detectors.imported import Imported
 from raydet.ensemble import Fusion
 from raydet.errors import UserError
-from raydet.inference.member import save_weights
 from raydet.inference.spec import MemberSpec
+from raydet.inference.weights import save_weights
 
 NAME = "imported"
 THRESHOLD = 0.25

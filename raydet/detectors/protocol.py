@@ -63,6 +63,13 @@ class Detector(nn.Module, ABC):
     def graphs(self) -> list[tuple[nn.Module, str]]:
         """The methods that ONNX can stand in for. Each has one argument, and treats every image alone."""
 
+    @torch.no_grad()
+    def find(self, batch: Pixels) -> list[Detections]:
+        """`predict` for a (B, H, W, 3) batch of bytes. It leaves the detector in evaluation mode."""
+        if self.training:
+            self.eval()
+        return self.predict(as_input(batch, next(self.parameters()).device))
+
     def backbone(self) -> nn.Module:
         """The layers that `train.backbone_rate` applies to."""
         return nn.Module()

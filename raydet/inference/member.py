@@ -4,33 +4,38 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
-import torch
-from safetensors.torch import load_file, save
 
 from raydet.boxes import Detections, Floats, Ints, from_xyxy, nms, to_xyxy
 from raydet.data.classes import relabel
 from raydet.data.pixels.images import Pixels
 from raydet.data.pixels.resize import stack
 from raydet.data.pixels.tiles import cut, join, windows
-from raydet.detectors.committee import Committee
-from raydet.detectors.protocol import Detector, as_input
-from raydet.files import atomic
 from raydet.inference.spec import MemberSpec
 from raydet.views import View
 
 TILES_AT_ONCE = 4  # so that memory does not grow with the image
 
 
-class Member:
-    """A detector in evaluation mode, in fp32."""
+class Finder(Protocol):
+    """A `Detector` in PyTorch, or its exported `Graphs`."""
 
-    def __init__(self, spec: MemberSpec, detector: Detector) -> None:
-        self.spec, self.detector, self.view = spec, detector.eval(), View()
+    def find(self, batch: Pixels) -> list[Detections]:
+        """Each image's best boxes in a (B, H, W, 3) batch, before any score floor or suppression."""
 
-    def viewed(self, view: str) -> "Member":
+
+F = TypeVar("F", bound=Finder, covariant=True)
+
+
+class Member(Generic[F]):
+    """A detector with its resizing, tiling and suppression, whatever it runs on."""
+
+    def __init__(self, spec: MemberSpec, detector: F) -> None:
+        self.spec, self.detector, self.view = spec, detector, View()
+
+    def viewed(self, view: str) -> Self:
         """The same detector, shown each tile through the named view. Boxes stay in the image's pixels."""
         other = copy(self)
         other.view = View.parse(view)
@@ -45,16 +50,14 @@ class Member:
             shown = shown[:, ::-1]
         return shown, back
 
-    @torch.no_grad()
     def candidates(self, images: Sequence[Pixels]) -> list[Detections]:
         """The detector's own output for images that are at its input size already."""
-        device = next(self.detector.parameters()).device
         found: dict[int, Detections] = {}
         # Only images of one shape share a batch: padding would make an answer depend on its neighbours.
         for shape in {image.shape for image in images}:
             alike = [index for index, image in enumerate(images) if image.shape == shape]
-            batch = as_input(stack([images[index] for index in alike]), device)
-            found |= dict(zip(alike, self.detector.predict(batch), strict=True))
+            batch = stack([images[index] for index in alike])
+            found |= dict(zip(alike, self.detector.find(batch), strict=True))
         return [found[index] for index in range(len(images))]
 
     def predict(self, image: Pixels) -> Detections:
@@ -97,29 +100,3 @@ def _on_image(found: Detections, size: Sequence[int], oriented: bool) -> Detecti
     if oriented:
         return found
     return replace(found, boxes=from_xyxy(to_xyxy(found.boxes).clip(0, [*size, *size])))
-
-
-def load_detector(spec: MemberSpec, weights: Path, device: torch.device) -> Detector:
-    detector = build_detector(spec, device)
-    detector.load_state_dict(load_file(weights))
-    return detector
-
-
-def build_detector(spec: MemberSpec, device: torch.device) -> Detector:
-    """With arbitrary weights."""
-    detector = spec.architecture.build()
-    if isinstance(detector, Committee):
-        detector.iou = max(detector.iou, spec.nms_iou)
-    for kernel in detector.parameters():
-        if kernel.ndim == 4:  # `Module.to` would also try S2A-Net's five-axis filters, and fail
-            kernel.data = kernel.data.contiguous(memory_format=torch.channels_last)
-    return detector.to(device)
-
-
-def save_weights(state: dict[str, torch.Tensor], path: Path) -> None:
-    with atomic(path) as scratch:
-        scratch.write_bytes(save({key: value.cpu().contiguous() for key, value in state.items()}))
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

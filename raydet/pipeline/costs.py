@@ -11,7 +11,8 @@ from raydet.cluster.resources import Scaling
 from raydet.data.dataset import Dataset
 from raydet.data.pixels.images import Pixels, read_image
 from raydet.devices import pick_device
-from raydet.inference.member import Member, load_detector
+from raydet.inference.member import Member
+from raydet.inference.weights import load_detector
 from raydet.report import Facts
 from raydet.training.job import Job
 from raydet.views import View, view_key

@@ -13,8 +13,9 @@ from raydet.data.pixels.resize import stack
 from raydet.detectors.protocol import as_input
 from raydet.devices import pick_device
 from raydet.errors import UserError
-from raydet.inference.member import Member, build_detector
+from raydet.inference.member import Member
 from raydet.inference.spec import MemberSpec
+from raydet.inference.weights import build_detector
 from raydet.training.learner import Learner
 
 TIMED_SECONDS = 0.3

@@ -8,7 +8,7 @@ from raydet.boxes import Detections
 from raydet.data.io.predictions import read_predictions, write_predictions
 from raydet.detectors.committee import Committee
 from raydet.files import write_text
-from raydet.inference.member import save_weights
+from raydet.inference.weights import save_weights
 from raydet.training.folder import History
 from raydet.training.job import Job
 

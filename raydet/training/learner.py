@@ -12,11 +12,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from raydet.boxes import Detections
 from raydet.config import TrainConfig
+from raydet.detectors.precision import half_type, use_half
 from raydet.detectors.protocol import Detector
 from raydet.ops.depthwise import speed_up_depthwise
 from raydet.training import group
 from raydet.training.optimizer import make_optimizer, rate, with_defaults
-from raydet.training.precision import half_type, use_half
 from raydet.training.replay import Replay, has_room
 
 STEADY_STEPS = 10

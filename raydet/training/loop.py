@@ -18,8 +18,9 @@ from raydet.data.io.predictions import write_predictions
 from raydet.detectors.protocol import Detector, as_input
 from raydet.errors import MemberError
 from raydet.files import write_text
-from raydet.inference.member import Member, load_detector, save_weights
+from raydet.inference.member import Member
 from raydet.inference.spec import MemberSpec, Suppression
+from raydet.inference.weights import load_detector, save_weights
 from raydet.metrics import evaluate
 from raydet.training import group
 from raydet.training.batches import Batch, Cache, Epoch, Mistakes, steps_per_epoch, stream

@@ -13,7 +13,8 @@ from raydet.detectors.protocol import Detector, FetchError
 from raydet.detectors.transfer import transfer
 from raydet.errors import UserError
 from raydet.files import write_text
-from raydet.inference.member import Member, load_detector, save_weights
+from raydet.inference.member import Member
+from raydet.inference.weights import load_detector, save_weights
 from raydet.training.folder import History
 from raydet.training.job import Job
 

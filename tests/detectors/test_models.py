@@ -12,13 +12,14 @@ from raydet.boxes import Detections, is_upright
 from raydet.cli import app
 from raydet.config import ModelConfig, TrainConfig, load_config
 from raydet.detectors.models import MODELS, find_model
+from raydet.detectors.precision import use_half
 from raydet.detectors.protocol import as_input
 from raydet.errors import UserError
 from raydet.inference.heatmap import heat
-from raydet.inference.member import Member, load_detector, save_weights
+from raydet.inference.member import Member
 from raydet.inference.spec import MemberSpec
+from raydet.inference.weights import load_detector, save_weights
 from raydet.training.learner import Learner
-from raydet.training.precision import use_half
 
 CPU = torch.device("cpu")
 UPRIGHT_ONLY = {"yolov5", "yolov9", "yolov10", "rt-detr"}

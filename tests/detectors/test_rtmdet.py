@@ -8,8 +8,8 @@ from torchvision.ops import box_convert, box_iou
 
 from raydet.boxes import Detections
 from raydet.detectors.mmrotate.adapter import Adapter
+from raydet.detectors.precision import use_half
 from raydet.detectors.transfer import transfer
-from raydet.training.precision import use_half
 
 OBJECTS = [
     Detections.of([[40, 40, 48, 24, 0.4], [90, 60, 30, 44, 0], [50, 44, 30, 20, -1]], [0, 1, 1]),

@@ -1,7 +1,6 @@
 import cv2
 import numpy as np
 import pytest
-import torch
 
 from raydet.boxes import Detections, corners, from_polygon, iou, to_xyxy
 from raydet.config import AugmentConfig, TrainConfig
@@ -15,16 +14,15 @@ from raydet.training.batches import Epoch, steps_per_epoch
 TILING = Tiling(size=256, overlap=0.25)
 
 
-class Blobs(torch.nn.Module):
+class Blobs:
     """Finds white shapes, and notes the batches that it is shown."""
 
     def __init__(self):
-        super().__init__()
-        self.unused, self.shapes = torch.nn.Parameter(torch.zeros(1)), []
+        self.shapes = []
 
-    def predict(self, images):
-        self.shapes.append(tuple(images.shape))
-        return [blobs((image[0] > 0.8 * max(images.max(), 0.9)).numpy()) for image in images]
+    def find(self, images):
+        self.shapes.append(images.shape)
+        return [blobs(image[..., 0] > 0.8 * max(images.max(), 230)) for image in images]
 
 
 def blobs(mask):
@@ -58,7 +56,7 @@ def test_each_object_is_one_box_in_the_full_image(max_side):
 def test_a_small_image_is_not_padded_to_a_tile():
     tiled = member(Tiling(size=1024, overlap=0.5))
     assert len(tiled.predict(painted([[100, 100, 50, 30, 0]], 640, 512))) == 1
-    assert tiled.detector.shapes == [(1, 3, 512, 640)]
+    assert tiled.detector.shapes == [(1, 512, 640, 3)]
 
 
 def test_training_sees_tiles_with_their_own_boxes(tmp_path):
@@ -84,8 +82,8 @@ def test_training_sees_tiles_with_their_own_boxes(tmp_path):
 class Everywhere(Blobs):
     """Finds a box every 10 pixels, in the padding and beyond it too."""
 
-    def predict(self, images):
-        ys, xs = np.mgrid[-10 : images.shape[2] + 20 : 10, -10 : images.shape[3] + 20 : 10].reshape(2, -1)
+    def find(self, images):
+        ys, xs = np.mgrid[-10 : images.shape[1] + 20 : 10, -10 : images.shape[2] + 20 : 10].reshape(2, -1)
         return [Detections.of([[x, y, 12, 6, 0] for x, y in zip(xs, ys, strict=True)], scores=0.9)] * len(
             images
         )
@@ -148,4 +146,4 @@ def test_a_zoom_scales_the_longest_side_too_and_leaves_the_member_as_it_was():
     for one in plain.viewed("zoom-150"), plain.viewed("mirror-50"), plain:
         assert one.detector is plain.detector
         one.predict(painted(BOXES, 960, 960))
-    assert [shape[-1] for shape in plain.detector.shapes] == [480, 160, 320]
+    assert [shape[2] for shape in plain.detector.shapes] == [480, 160, 320]

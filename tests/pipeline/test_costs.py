@@ -2,7 +2,6 @@ import time
 
 import numpy as np
 import pytest
-import torch
 
 from raydet.boxes import Detections
 from raydet.data.pixels.resize import Resize
@@ -11,19 +10,19 @@ from raydet.inference.spec import MemberSpec
 from raydet.pipeline.costs import latencies
 
 
-class Slow(torch.nn.Linear):
+class Slow:
     """Takes half a millisecond of a clock of its own for each column of pixels."""
 
     clock = 0.0
 
-    def predict(self, images):
-        self.clock += images.shape[-1] / 2000
+    def find(self, images):
+        self.clock += images.shape[2] / 2000
         return [Detections.of()]
 
 
 @pytest.mark.parametrize(("seconds", "taken"), [(1.5, 1.28), (0, 0.96), (100, 3.84)])
 def test_each_size_is_timed_at_least_once_and_otherwise_within_the_time(monkeypatch, seconds, taken):
-    detector = Slow(1, 1)
+    detector = Slow()
     member = Member(MemberSpec.model_construct(resize=Resize(), oriented=True), detector)
     monkeypatch.setattr(time, "perf_counter", lambda: detector.clock)
     images = [np.zeros((96, 320, 3), np.uint8)] * 7

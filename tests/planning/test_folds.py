@@ -14,7 +14,8 @@ from raydet.data.io.predictions import read_predictions
 from raydet.data.seen import read_seen
 from raydet.detectors.committee import Committee
 from raydet.errors import UserError
-from raydet.inference.member import Member, load_detector
+from raydet.inference.member import Member
+from raydet.inference.weights import load_detector
 from raydet.pipeline.conclude import conclude
 from raydet.planning.forecast import Hardware
 from raydet.planning.plan import make_plan

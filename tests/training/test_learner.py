@@ -11,13 +11,13 @@ from raydet.config import AugmentConfig, TrainConfig
 from raydet.data.io.labels import read_dataset
 from raydet.data.pixels.images import read_image
 from raydet.data.pixels.resize import Resize
+from raydet.detectors.precision import use_half
 from raydet.detectors.protocol import Detector
 from raydet.devices import pick_device
-from raydet.inference.member import load_detector
+from raydet.inference.weights import load_detector
 from raydet.training.batches import Epoch, stream
 from raydet.training.learner import Learner
 from raydet.training.optimizer import rate
-from raydet.training.precision import use_half
 
 
 class Line(Detector):

@@ -17,7 +17,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 from raydet.cluster.resources import allocate, possible_nodes
 from raydet.cluster.start import connected
 from raydet.detectors.protocol import as_input
-from raydet.inference.member import load_detector
+from raydet.inference.weights import load_detector
 from raydet.training import group
 from raydet.training.batches import Epoch
 from raydet.training.checkpoints import new_name, saved_files
