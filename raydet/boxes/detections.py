@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
@@ -62,9 +63,15 @@ class Detections:
         return len(self.boxes)
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | Ints) -> Self:
-        return type(self)(
-            self.boxes[rows], self.labels[rows], self.scores[rows], self.difficult[rows], self.crowd[rows]
-        )
+        if isinstance(rows, np.ndarray) and rows.shape == self.labels.shape and rows.dtype == np.bool_:
+            rows = rows.nonzero()[0]
+        taken = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"  # several times quicker than indexing
+        boxes = self.boxes.take(rows, axis=0) if taken else self.boxes[rows]
+        return type(self)(boxes, self.labels[rows], self.scores[rows], self.difficult[rows], self.crowd[rows])
+
+    def split(self, counts: Iterable[int]) -> list[Self]:
+        """The reverse of `concatenate`: parts with so many boxes each."""
+        return [self[start:end] for start, end in pairwise(accumulate(counts, initial=0))]
 
     def upright(self) -> Self:
         return replace(self, boxes=upright(self.boxes))

@@ -89,30 +89,35 @@ def _clamped_area(p: Floats, i: int, q: Floats, j: int) -> float:
 
 
 @inlined
-def pair_intersection(p: Floats, i: int, q: Floats, j: int) -> float:
-    """The area shared by rows `i` and `j` of two `frames` arrays."""
+def pair_intersection(p: Floats, i: int, q: Floats, j: int, least: float) -> float:
+    """The area shared by rows `i` and `j` of two `frames` arrays. It may be 0 if it is under `least`."""
     across = p[i, 6] + q[j, 6] - abs(q[j, 0] - p[i, 0])
     down = p[i, 7] + q[j, 7] - abs(q[j, 1] - p[i, 1])
     if min(across, down) <= 0:  # one branch, which is easy to predict
         return 0.0
+    hulls = min(across, 2 * p[i, 6], 2 * q[j, 6]) * min(down, 2 * p[i, 7], 2 * q[j, 7])
+    most = min(hulls, 4 * p[i, 2] * p[i, 3], 4 * q[j, 2] * q[j, 3])
     if abs(p[i, 4] * p[i, 5]) + abs(q[j, 4] * q[j, 5]) < 1e-15:  # both are upright
-        shared = min(across, 2 * p[i, 6], 2 * q[j, 6]) * min(down, 2 * p[i, 7], 2 * q[j, 7])
-        return min(shared, 4 * p[i, 2] * p[i, 3], 4 * q[j, 2] * q[j, 3])
-    return _clamped_area(p, i, q, j)
+        return most
+    return _clamped_area(p, i, q, j) if most * (1 + 1e-9) >= least else 0.0
 
 
 @inlined
-def pair_iou(p: Floats, i: int, q: Floats, j: int) -> float:
-    """The IoU of rows `i` and `j` of two `frames` arrays; 0 if either has no area."""
-    shared = pair_intersection(p, i, q, j)
-    return shared / (4 * (p[i, 2] * p[i, 3] + q[j, 2] * q[j, 3]) - shared) if shared > 0 else 0.0
+def pair_iou(p: Floats, i: int, q: Floats, j: int, least: float) -> float:
+    """The IoU of rows `i` and `j` of two `frames` arrays; 0 if either has no area.
+
+    It may be 0 if it is under `least`, which saves working out most of them.
+    """
+    areas = 4 * (p[i, 2] * p[i, 3] + q[j, 2] * q[j, 3])
+    shared = pair_intersection(p, i, q, j, areas * (least / (1 + least)))
+    return shared / (areas - shared) if shared > 0 else 0.0
 
 
 @kernel
 def _all_pairs(p: Floats, q: Floats, over_union: bool, result: Floats) -> Floats:
     for i in range(len(p)):
         for j in range(len(q)):
-            result[i, j] = pair_iou(p, i, q, j) if over_union else pair_intersection(p, i, q, j)
+            result[i, j] = pair_iou(p, i, q, j, 0.0) if over_union else pair_intersection(p, i, q, j, 0.0)
     return result
 
 
@@ -134,7 +139,7 @@ def _survivors(rows: Floats, labels: Ints, threshold: float, kept: Ints) -> int:
         if count == len(kept):
             break
         for k in range(count):
-            if labels[kept[k]] == labels[i] and pair_iou(rows, kept[k], rows, i) > threshold:
+            if labels[kept[k]] == labels[i] and pair_iou(rows, kept[k], rows, i, threshold) > threshold:
                 break
         else:
             kept[count] = i

@@ -149,7 +149,8 @@ def fit(
         source = (
             "The members' latency and parameters are as given to raydet fuse fit." if times or counts else ""
         )
-        write_report(report, study_ensemble(fitted.fusion, config, fitted.val, fitted.test, facts, source))
+        study = study_ensemble(fitted.fusion, config, fitted.val, fitted.test, facts, source, fitted.held_out)
+        write_report(report, study)
         print(f"Report    {report}")
 
 

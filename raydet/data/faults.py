@@ -78,8 +78,9 @@ def listing(names: Iterable[str], most: int = 20) -> str:
 
 def number(text: str, what: str) -> float:
     """A finite number, or a `ValueError` in the user's words."""
+    plain = text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
     try:
-        value = float(unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-"))
+        value = float(plain)
     except ValueError:
         value = math.nan
     if not math.isfinite(value):

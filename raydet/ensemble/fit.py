@@ -13,11 +13,11 @@ from raydet.ensemble.calibrators import MIN_DETECTIONS, Calibration, are_fractio
 from raydet.ensemble.floors import score_floors, search_floors
 from raydet.ensemble.folds import Fitter
 from raydet.ensemble.fusion import Fusion
+from raydet.ensemble.sample import for_search
 from raydet.ensemble.selection import Selector, is_fixed
 from raydet.ensemble.spec import FusionSpec
 from raydet.ensemble.standing import Standing
 from raydet.errors import UserError
-from raydet.metrics.matching import Bools
 from raydet.metrics.stack import Stack
 from raydet.metrics.thresholds import budget_threshold, lasting_thresholds
 from raydet.views import is_view, view_key, views_by_member, without_views
@@ -38,10 +38,17 @@ def fit_fusion(
 
     The result may use only some of the members. `latency_ms` is needed for a latency budget.
     """
+    return fit_with_held_out(dataset, found, config, latency_ms)[0]
+
+
+def fit_with_held_out(
+    dataset: Dataset, found: Found, config: EnsembleConfig, latency_ms: Mapping[str, float] = {}
+) -> tuple[Fusion, Stack]:
+    """`fit_fusion`, and the result's `held_out_boxes`, which it has worked out on the way."""
     thinned = any(map(is_view, found)) and not is_fixed(config)
     fitter = Fitter(dataset, found, config.weights, search_floors(dataset, found) if thinned else {})
     _check(fitter, config)
-    search = Selector(fitter, config, latency_ms)
+    search = Selector(for_search(fitter), config, latency_ms)
     recipe, alone = search.run()
     if thinned:
         floors = score_floors(dataset, found) if any(map(is_view, recipe.members)) else {}
@@ -50,7 +57,9 @@ def fit_fusion(
     fusion = _finish(fitter, fitter.fit(recipe), held_out, config)
     if config.method == "auto" and recipe != alone:
         fusion = _no_worse(fitter, fusion, held_out, _in_sample(fitter, alone, config), config)
-    return fusion.model_copy(update={"selection": search.record(fusion.recipe)})
+    if fusion.recipe != recipe:
+        held_out = fitter.held_out(fusion.recipe)
+    return fusion.model_copy(update={"selection": search.record(fusion.recipe)}), held_out
 
 
 def fit_fallbacks(dataset: Dataset, found: Found, fusion: Fusion, config: EnsembleConfig) -> list[Fusion]:
@@ -91,10 +100,10 @@ def fit_fallbacks(dataset: Dataset, found: Found, fusion: Fusion, config: Ensemb
     return fallbacks
 
 
-def fit_baselines(dataset: Dataset, found: Found, config: EnsembleConfig) -> dict[str, Fusion]:
+def fit_baselines(dataset: Dataset, found: Found, config: EnsembleConfig) -> dict[str, tuple[Fusion, Stack]]:
     """Soft-NMS of all members to compare with: uncalibrated, if their scores allow it, and the paper's.
 
-    They do without views, as the paper does.
+    They do without views, as the paper does. Each comes with its `held_out_boxes`.
     """
     found = without_views(found)
     fitter = Fitter(dataset, found)
@@ -103,15 +112,22 @@ def fit_baselines(dataset: Dataset, found: Found, config: EnsembleConfig) -> dic
     if all(are_fractions(member.boxes.scores) for member in fitter.found.values()):
         recipes = {"Uncalibrated ensemble": paper.but(calibrator="none"), **recipes}
     plain = EnsembleConfig(method="paper", false_alarms=config.false_alarms)
+    held_out = {name: fitter.held_out(one) for name, one in recipes.items()}
     return {
-        name: _finish(fitter, fitter.fit(one), fitter.held_out(one), plain) for name, one in recipes.items()
+        name: (_finish(fitter, fitter.fit(one), held_out[name], plain), held_out[name])
+        for name, one in recipes.items()
     }
 
 
 def cross_validated(dataset: Dataset, found: Found, fusion: Fusion) -> list[Detections]:
     """The fused boxes of the images that `fusion` was fitted on, each from a fit that left its fold out."""
+    return fusion.recalibrate(held_out_boxes(dataset, found, fusion)).split()
+
+
+def held_out_boxes(dataset: Dataset, found: Found, fusion: Fusion) -> Stack:
+    """`cross_validated`, before the fused scores are calibrated."""
     fitter = Fitter(dataset, {name: found[name] for name in fusion.members}, fusion.weights, fusion.floors)
-    return fusion.recalibrate(fitter.held_out(fusion.recipe)).split()
+    return fitter.held_out(fusion.recipe)
 
 
 def _check(fitter: Fitter, config: EnsembleConfig) -> None:
@@ -183,17 +199,20 @@ def _fused_calibration(fitter: Fitter, merged: Stack, kind: str, alone: bool) ->
     targets, classes = fitter.match(merged).row_targets(), fitter.dataset.classes
     folds = fitter.blocks.folds[merged.images]
 
-    def fit(choice: tuple[str, bool], rows: Bools | slice = slice(None)) -> Calibration:
-        return Calibration.fit(choice[0], merged.boxes[rows], targets[rows], classes if choice[1] else ())
+    if kind != "auto":
+        return Calibration.fit(kind, merged.boxes, targets)
 
-    def error(choice: tuple[str, bool]) -> float:
-        return sum(
-            np.nansum(
-                (fit(choice, folds != fold)(merged.boxes[folds == fold], classes) - targets[folds == fold])
-                ** 2
-            )
-            for fold in fitter.folds
-        )
-
-    choices = [(name, per_class) for name, per_class in FUSED_CALIBRATORS if not (alone and per_class)]
-    return fit(min(choices, key=error) if kind == "auto" else (kind, False))
+    choices = [
+        (name, classes if per_class else ())
+        for name, per_class in FUSED_CALIBRATORS
+        if not (alone and per_class)
+    ]
+    errors = np.zeros(len(choices))
+    for fold in fitter.folds:
+        inside = folds == fold
+        seen, seen_targets, unseen = merged.boxes[~inside], targets[~inside], merged.boxes[inside]
+        for row, (name, own) in enumerate(choices):
+            scores = Calibration.fit(name, seen, seen_targets, own)(unseen, classes)
+            errors[row] += np.nansum((scores - targets[inside]) ** 2)
+    name, own = choices[errors.argmin()]
+    return Calibration.fit(name, merged.boxes, targets, own)

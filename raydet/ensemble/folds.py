@@ -1,6 +1,7 @@
 """Fitting a recipe on val, or on all its folds but one."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Fitter:
         weights: Mapping[str, float] = {},
         floors: Mapping[str, float] = {},
     ) -> None:
-        self.dataset, self.floors = dataset, floors
+        self.dataset, self.floors, self._given = dataset, floors, found
         # A view has its member's weight, unless it is given its own.
         self.weights = {
             key: weight for key in found if (weight := weights.get(key) or weights.get(split_key(key)[0]))
@@ -44,12 +45,27 @@ class Fitter:
         }
         self.targets = {name: self.match(boxes).row_targets() for name, boxes in self.found.items()}
         self._calibrations: dict[tuple[str, str, bool, int | None], Calibration] = {}
+        self._fits: dict[tuple[FusionSpec, int | None], Fusion] = {}
+
+    def of_images(self, rows: Sequence[int]) -> "Fitter":
+        samples = self.dataset.samples
+        dataset = replace(self.dataset, samples=tuple(samples[row] for row in rows))
+        found = {name: [boxes[row] for row in rows] for name, boxes in self._given.items()}
+        part = Fitter(dataset, found, self.weights, self.floors)
+        description = f"{part.blocks.description}, in a sample of {len(rows)} of the {len(samples)} images"
+        part.blocks = replace(part.blocks, description=description)
+        return part
 
     def match(self, found: Stack) -> Matches:
         return match_stacks(self.truth, found)
 
     def fit(self, recipe: FusionSpec, without: int | None = None) -> Fusion:
         """The calibrators and the merging, on all images but those of one fold. The thresholds are 0."""
+        if (recipe, without) not in self._fits:
+            self._fits[recipe, without] = self._fit(recipe, without)
+        return self._fits[recipe, without]
+
+    def _fit(self, recipe: FusionSpec, without: int | None) -> Fusion:
         fusion = Fusion(
             classes=self.dataset.classes,
             oriented=self.dataset.oriented,
@@ -65,14 +81,14 @@ class Fitter:
         images = self.blocks.folds != without
         trust = np.array([self._trust(name, fusion, images) for name in recipe.members])
         method = Learned.fit(
-            fusion.pool(self._part(recipe, images)), self.truth, recipe.iou, trust / trust.max()
+            fusion.pools(self._part(recipe, images)), self.truth, recipe.iou, trust / trust.max()
         )
         return fusion.model_copy(update={"method": method})
 
     def merged(self, fusion: Fusion, fold: int | None = None) -> Stack:
         """The boxes of one fold, or of all images, before the fused scores are calibrated."""
         found = self.found if fold is None else self._part(fusion.recipe, self.blocks.folds == fold)
-        return fusion.method(fusion.pool(found))
+        return fusion.merge(found)
 
     def by_fold(self, recipe: FusionSpec) -> Stack:
         """Each image's boxes from a fit that did not see its fold.

@@ -1,7 +1,8 @@
 """A fitted ensemble: a calibration per member, a way to merge their boxes, and a threshold per class."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -19,6 +20,8 @@ from raydet.ensemble.wbf import Wbf
 from raydet.errors import UserError
 from raydet.metrics.calibration import MIN_SCORE
 from raydet.metrics.stack import Stack
+
+POOLED = 30_000  # boxes that are merged at a time, so that the work stays in the processor's cache
 
 
 class Fusion(Section):
@@ -65,15 +68,24 @@ class Fusion(Section):
         """`apply` for each of several images."""
         self.check_members(found)
         stacks = {name: stacked(found[name], self.oriented, self.floors.get(name)) for name in self.members}
-        return self.recalibrate(self.method(self.pool(stacks))).split()
+        return self.recalibrate(self.merge(stacks)).split()
 
-    def pool(self, found: Mapping[str, Stack]) -> Pool:
-        """The members' raw boxes, calibrated and ready to merge."""
+    def merge(self, found: Mapping[str, Stack]) -> Stack:
+        """The members' raw boxes as one detector's, before the fused scores are calibrated."""
+        return Stack.join([self.method(pool) for pool in self.pools(found)])
+
+    def pools(self, found: Mapping[str, Stack]) -> Iterator[Pool]:
+        """The members' raw boxes, which are in the order of their images, calibrated and ready to merge."""
         names = sorted(self.members)
-        return Pool.of(
-            [found[name].scored(self.members[name](found[name].boxes, self.classes)) for name in names],
-            [self.weights.get(name, 1) for name in names],
-        )
+        weights, images = [self.weights.get(name, 1) for name in names], found[names[0]].count
+        sizes = sum(np.bincount(found[name].images, minlength=images) for name in names)
+        cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // POOLED)) + 1
+        for span in pairwise([0, *cuts, images]):
+            parts = {name: found[name][slice(*np.searchsorted(found[name].images, span))] for name in names}
+            yield Pool.of(
+                [one.scored(self.members[name](one.boxes, self.classes)) for name, one in parts.items()],
+                weights,
+            )
 
     def recalibrate(self, merged: Stack) -> Stack:
         """Calibrated scores start at 0.001, so that calibration drops no box and leaves AP as it is."""

@@ -1,5 +1,6 @@
 """The learned fusion: cluster the boxes, average each cluster, and score it by a logistic regression."""
 
+from collections.abc import Iterable
 from typing import Literal, Self
 
 import numpy as np
@@ -32,25 +33,29 @@ class Learned(Section):
         return self
 
     @classmethod
-    def fit(cls, pool: Pool, truth: Stack, iou: float, trust: Floats) -> Self:
+    def fit(cls, pools: Iterable[Pool], truth: Stack, iou: float, trust: Floats) -> Self:
         """The target is the IoU of a cluster that is true at 0.5, so tight boxes rank above loose ones."""
-        clusters, features = _clusters(pool, iou, trust)
-        targets = match_stacks(truth, clusters).row_targets(0.5)
-        counted = ~np.isnan(targets)
-        weights: Floats = np.zeros(features.shape[1] + 1)
-        if targets[counted].any():
-            prior = logit(clusters.boxes.scores[counted], MIN_SCORE)
-            weights = fit_logistic(features[counted], targets[counted], RIDGE, prior)
+        parts = []
+        for pool in pools:
+            clusters, features = _clusters(pool, iou, trust)
+            targets = match_stacks(truth, clusters).row_targets(0.5)
+            rows = np.vstack([features, logit(clusters.boxes.scores, MIN_SCORE), targets])
+            parts.append(rows.compress(~np.isnan(targets), axis=1))
+        table = np.hstack(parts)
+        features, prior, targets = table[:-2], table[-2], table[-1]
+        weights = (
+            fit_logistic(features.T, targets, RIDGE, prior) if targets.any() else np.zeros(len(features) + 1)
+        )
         return cls(iou=iou, trust=trust.tolist(), weights=tuple(weights))
 
     def __call__(self, pool: Pool) -> Stack:
         clusters, features = _clusters(pool, self.iou, np.array(self.trust))
         prior = logit(clusters.boxes.scores, MIN_SCORE)
-        return clusters.scored(sigmoid(prior + features @ self.weights[:-1] + self.weights[-1]))
+        return clusters.scored(sigmoid(prior + self.weights[:-1] @ features + self.weights[-1]))
 
 
 def _clusters(pool: Pool, iou: float, trust: Floats) -> tuple[Stack, Floats]:
-    """Each cluster's mean box and mean score, and its features."""
+    """Each cluster's mean box and mean score, and its column of features."""
     says = pool.scores * trust[pool.members]
     leaders, sums = np.empty(len(says), np.int64), np.zeros((len(says), 6))
     scores, overlaps = np.zeros((2, len(says), len(trust)))
@@ -68,13 +73,13 @@ def _clusters(pool: Pool, iou: float, trust: Floats) -> tuple[Stack, Floats]:
         overlaps,
     )
     leaders = leaders[:found]
-    scores, overlaps = scores[leaders], overlaps[leaders]
+    scores, overlaps = scores.take(leaders, axis=0), overlaps.take(leaders, axis=0)
     mean = scores.sum(axis=1) / pool.weights.sum()
     clusters = pool.averaged(leaders, sums).scored(mean)
-    around = np.zeros((found, 3))
+    around = np.zeros((3, found))
     _surroundings(frames(clusters.boxes.boxes), mean, np.searchsorted(leaders, pool.starts), around)
-    logs = np.log(np.column_stack([scores, mean, around[:, 2]]) + MIN_SCORE)
-    return clusters, np.column_stack([scores, overlaps, logs, around[:, :2]])
+    logs = np.log(np.vstack([scores.T, mean, around[2]]) + MIN_SCORE)
+    return clusters, np.vstack([scores.T, overlaps.T, logs, around[:2]])
 
 
 @kernel
@@ -102,7 +107,7 @@ def _gather(
         for i in range(starts[run], starts[run + 1]):
             best, leader = iou, i
             for slot in range(first, found):
-                overlap = pair_iou(rows, leaders[slot], rows, i)
+                overlap = pair_iou(rows, leaders[slot], rows, i, best)
                 if overlap > best:
                     best, leader = overlap, leaders[slot]
             if leader == i:
@@ -120,9 +125,10 @@ def _surroundings(rows: Floats, scores: Floats, starts: Ints, result: Floats) ->
     product of such an IoU and that one's score, and the best score."""
     for run in range(len(starts) - 1):
         for i in range(starts[run], starts[run + 1]):
+            most, product, best = 0.0, 0.0, 0.0
             for j in range(starts[run], starts[run + 1]):
-                result[i, 2] = max(result[i, 2], scores[j])
+                best = max(best, scores[j])
                 if scores[j] > scores[i]:
-                    overlap = pair_iou(rows, i, rows, j)
-                    result[i, 0] = max(result[i, 0], overlap)
-                    result[i, 1] = max(result[i, 1], overlap * scores[j])
+                    overlap = pair_iou(rows, i, rows, j, min(most, product / scores[j]))
+                    most, product = max(most, overlap), max(product, overlap * scores[j])
+            result[0, i], result[1, i], result[2, i] = most, product, best

@@ -46,7 +46,8 @@ class Pool:
     def averaged(self, leaders: Ints, sums: Floats) -> Stack:
         """The boxes at `leaders`, each moved to the mean that `add_box` has gathered in its row of `sums`."""
         stack = self.stack[leaders]
-        boxes = canonical(stack.boxes.boxes + sums[leaders, :5] / sums[leaders, 5:])
+        sums = sums.take(leaders, axis=0)
+        boxes = canonical(stack.boxes.boxes + sums[:, :5] / sums[:, 5:])
         return replace(stack, boxes=replace(stack.boxes, boxes=boxes))
 
 

@@ -12,11 +12,12 @@ from raydet.data.dataset import Dataset
 from raydet.data.io.legend import Legend
 from raydet.data.io.paired import Paired
 from raydet.data.io.predictions import align, all_images, load_predictions, rename_classes, write_predictions
-from raydet.ensemble.fit import Found, cross_validated, fit_fusion
+from raydet.ensemble.fit import Found, fit_with_held_out
 from raydet.ensemble.fusion import Fusion
 from raydet.errors import UserError, describe
 from raydet.files import protect, read_text, write_text
 from raydet.metrics import Scores, evaluate
+from raydet.metrics.stack import Stack
 
 ENSEMBLE = "ensemble"
 
@@ -26,12 +27,13 @@ class Fitted:
     fusion: Fusion
     val: tuple[Dataset, Found]  # what it was fitted on
     test: tuple[Dataset, Found] | None  # the labels' test split, if all members predict it
+    held_out: Stack  # the fusion's `held_out_boxes`
 
     def scores(self) -> dict[str, Scores]:
         """Of each member, then of "ensemble" by cross-validation, on the images that it was fitted on."""
         dataset, found = self.val
         scores = {name: evaluate(dataset.truth, boxes, dataset.classes) for name, boxes in found.items()}
-        fused = cross_validated(dataset, found, self.fusion)
+        fused = self.fusion.recalibrate(self.held_out).split()
         return scores | {ENSEMBLE: evaluate(dataset.truth, fused, dataset.classes, self.fusion.thresholds)}
 
 
@@ -59,10 +61,10 @@ def fit_files(
     paired = Paired.read(labels, paths, rename, ignore, legend)
     paired = paired.with_twins() if twins else paired
     dataset, found = paired.select([split or "val"] if split or paired.dataset.splits else [])
-    fusion = fit_fusion(dataset, found, config, latency_ms)
+    fusion, held_out = fit_with_held_out(dataset, found, config, latency_ms)
     write_text(out, fusion.model_dump_json(indent=2) + "\n")
     unseen = "test" not in dataset.splits and paired.covers("test")
-    return Fitted(fusion, (dataset, found), paired.select(["test"]) if unseen else None)
+    return Fitted(fusion, (dataset, found), paired.select(["test"]) if unseen else None, held_out)
 
 
 def apply_files(

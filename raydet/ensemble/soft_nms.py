@@ -53,7 +53,7 @@ def _decay(rows: Floats, scores: Floats, starts: Ints, threshold: float, decay: 
                 i = waiting[k]
                 if i == leader:
                     continue
-                overlap = pair_iou(rows, leader, rows, i)
+                overlap = pair_iou(rows, leader, rows, i, threshold)
                 if decay == HARD:
                     scores[i] *= overlap <= threshold
                 elif overlap > 0 and overlap >= threshold:
@@ -73,6 +73,6 @@ def _vote(rows: Floats, boxes: Floats, scores: Floats, starts: Ints, kept: Ints,
         while starts[run + 1] <= i:
             run += 1
         for j in range(starts[run], starts[run + 1]):
-            overlap = 1.0 if i == j else pair_iou(rows, i, rows, j)
+            overlap = 1.0 if i == j else pair_iou(rows, i, rows, j, 0.0)
             if overlap > 0:
                 add_box(sums, boxes, i, j, scores[j] * np.exp(-((1 - overlap) ** 2) / VOTING_SIGMA))

@@ -68,7 +68,7 @@ def _gather(
         for i in range(starts[run], starts[run + 1]):
             best, k = threshold, i
             for slot in range(count):
-                overlap = pair_iou(rows, leaders[slot], rows, i)
+                overlap = pair_iou(rows, leaders[slot], rows, i, best)
                 if overlap > best:
                     best, k = overlap, leaders[slot]
             owners[i] = k

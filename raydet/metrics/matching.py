@@ -123,11 +123,11 @@ def _nearest(
             if labels[i] != object_labels[j]:
                 continue
             if not crowd[j]:
-                overlap = pair_iou(boxes, i, objects, j)
+                overlap = pair_iou(boxes, i, objects, j, overlaps[i])
                 if overlap > overlaps[i]:
                     overlaps[i], nearest[i] = overlap, j
             else:
-                share = pair_intersection(boxes, i, objects, j) / (4 * boxes[i, 2] * boxes[i, 3])
+                share = pair_intersection(boxes, i, objects, j, 0.0) / (4 * boxes[i, 2] * boxes[i, 3])
                 if share > crowded[i]:
                     crowded[i] = share
     return overlaps, nearest, crowded

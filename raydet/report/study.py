@@ -9,14 +9,15 @@ import numpy as np
 from raydet.boxes import Detections
 from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset
-from raydet.ensemble import Fusion, cross_validated
+from raydet.ensemble import Fusion
 from raydet.ensemble.calibrators import Calibration
-from raydet.ensemble.fit import Found, fit_baselines
+from raydet.ensemble.fit import Found, fit_baselines, held_out_boxes
 from raydet.ensemble.spec import Candidate
 from raydet.metrics import Scores, evaluate, own_thresholds
 from raydet.metrics.blocks import Blocks
 from raydet.metrics.bootstrap import gain_interval
 from raydet.metrics.sizes import map50_by_size
+from raydet.metrics.stack import Stack
 from raydet.report.trades import Trade, trades
 from raydet.views import is_view, split_key, without_views
 
@@ -98,17 +99,34 @@ def study_ensemble(
     test: tuple[Dataset, Found] | None,
     facts: Mapping[str, Facts] = {},
     costs_from: str = "",
+    held_out: Stack | None = None,
 ) -> Study:
-    """Compare on `test`, or without one by cross-validation. The rival and all thresholds come from `val`."""
+    """Compare on `test`, or without one by cross-validation. The rival and all thresholds come from `val`.
+
+    `held_out` are the fusion's `held_out_boxes` on `val`, if they are at hand.
+    """
     fitted, fitted_found = val
     dataset, found = test or val
     facts = {name: facts.get(name, Facts()) for name in found}
     facts |= {key: replace(facts[key], loss=(), val_map50={}) for key in filter(is_view, facts)}
 
-    def ensemble(name: str, one: Fusion) -> Row:
-        used = {member: found[member] for member in one.members}
-        boxes = one.apply_all(used) if test else cross_validated(dataset, used, one)
-        return _row(name, dataset, boxes, one.thresholds, _total({key: facts[key] for key in used}))
+    held_out = held_out or held_out_boxes(fitted, fitted_found, fusion)
+
+    def fused(one: Fusion, on_val: Stack) -> list[Detections]:
+        return (
+            one.apply_all({key: found[key] for key in one.members})
+            if test
+            else one.recalibrate(on_val).split()
+        )
+
+    def ensemble(name: str, one: Fusion, on_val: Stack) -> Row:
+        return _row(
+            name,
+            dataset,
+            fused(one, on_val),
+            one.thresholds,
+            _total({key: facts[key] for key in one.members}),
+        )
 
     members = {
         name: _row(
@@ -120,13 +138,13 @@ def study_ensemble(
         )
         for name, boxes in found.items()
     }
-    baselines = [ensemble(*named) for named in fit_baselines(fitted, fitted_found, config).items()]
-    chosen, blocks = ensemble("Chosen ensemble", fusion), Blocks.of(dataset.samples)
+    baselines = [ensemble(name, *one) for name, one in fit_baselines(fitted, fitted_found, config).items()]
+    chosen, blocks = ensemble("Chosen ensemble", fusion, held_out), Blocks.of(dataset.samples)
     on_val = {
         name: evaluate(fitted.truth, boxes, fitted.classes).map50 for name, boxes in fitted_found.items()
     }
     rival = members[max(without_views(found), key=on_val.__getitem__)]
-    held_out = cross_validated(fitted, fitted_found, fusion) if test else chosen.found
+    validated = fusion.recalibrate(held_out).split() if test else chosen.found
     verdict = Verdict(
         rival,
         chosen.scores.map50 - rival.scores.map50,
@@ -145,7 +163,7 @@ def study_ensemble(
         for name, calibration in without_views(fusion.members).items()
     ]
     uncalibrated = fusion.model_copy(update={"fused": Calibration()})
-    calibrations.append((chosen.name, ensemble("", uncalibrated).found, chosen.found))
+    calibrations.append((chosen.name, fused(uncalibrated, held_out), chosen.found))
     return Study(
         dataset,
         list(members.values()),
@@ -154,7 +172,7 @@ def study_ensemble(
         calibrations,
         fusion,
         verdict,
-        trades(fitted, held_out, evaluate(fitted.truth, held_out, fitted.classes, fusion.thresholds)),
+        trades(fitted, validated, evaluate(fitted.truth, validated, fitted.classes, fusion.thresholds)),
         held_out=bool(test),
         costs_from=costs_from,
     )

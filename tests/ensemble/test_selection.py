@@ -11,8 +11,9 @@ from raydet.bundle.manifest import Manifest
 from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.ensemble import Fusion, cross_validated, fit_fallbacks, fit_fusion
-from raydet.ensemble.fit import _in_sample
+from raydet.ensemble.fit import _in_sample, fit_with_held_out
 from raydet.ensemble.folds import Fitter
+from raydet.ensemble.sample import for_search
 from raydet.ensemble.spec import FusionSpec
 from raydet.errors import UserError
 from raydet.metrics import evaluate, match, own_thresholds
@@ -311,3 +312,49 @@ def test_views_leave_out_faint_boxes_at_no_cost_and_plain_members_do_not():
     plain = fit_fusion(VAL, {"a": val["a"], "a@mirror": val["a"]}, EnsembleConfig())
     assert list(plain.members) == ["a"]
     assert "floors" not in plain.model_dump()
+
+
+def test_a_large_val_is_searched_on_a_sample_and_fitted_whole(fusion, monkeypatch):
+    monkeypatch.setattr("raydet.ensemble.sample.SEARCHED_BOXES", 700)
+    monkeypatch.setattr("raydet.ensemble.sample.SEARCHED_OBJECTS", 5)
+    config = EnsembleConfig(method=fusion.recipe.method, calibrator="isotonic")
+    sampled = fit_fusion(VAL, FOUND, config)
+    monkeypatch.undo()
+    assert sampled.selection.blocks.endswith("a sample of 30 of the 60 images")
+    assert sampled.model_dump(exclude="selection") == fit_fusion(VAL, FOUND, config).model_dump(
+        exclude="selection"
+    )
+
+
+def test_the_sample_keeps_a_rare_class_whatever_the_order(monkeypatch):
+    monkeypatch.setattr("raydet.ensemble.sample.SEARCHED_BOXES", 150)
+    monkeypatch.setattr("raydet.ensemble.sample.SEARCHED_OBJECTS", 5)
+    rare = [replace(one, objects=Detections.of(one.objects.boxes[0], 2)) for one in VAL.samples[:5]]
+    samples = (*rare, *VAL.samples[5:])
+
+    def names(step):
+        dataset = Dataset(("a", "b", "rare"), samples[::step], True)
+        fitter = for_search(Fitter(dataset, {name: boxes[::step] for name, boxes in FOUND.items()}))
+        return {one.name for one in fitter.dataset.samples}
+
+    assert {*"01234"} < names(1) == names(-1)
+    assert len(names(1)) <= 11
+
+
+def test_merging_a_few_images_at_a_time_changes_nothing(monkeypatch):
+    config = EnsembleConfig(method="learned", calibrator="isotonic")
+    whole = fit_fusion(VAL, FOUND, config).apply_all(TEST_FOUND)
+    monkeypatch.setattr("raydet.ensemble.fusion.POOLED", 400)
+    for one, other in zip(whole, fit_fusion(VAL, FOUND, config).apply_all(TEST_FOUND), strict=True):
+        assert one.boxes == pytest.approx(other.boxes)
+        assert one.scores == pytest.approx(other.scores)
+
+
+@pytest.mark.parametrize("names", [RECALLS, ["good"]])
+def test_the_fit_hands_on_the_boxes_of_cross_validation(names):
+    found = {name: FOUND[name] for name in names}
+    fusion, held_out = fit_with_held_out(VAL, found, EnsembleConfig())
+    ours, theirs = map(
+        Detections.concatenate, (fusion.recalibrate(held_out).split(), cross_validated(VAL, found, fusion))
+    )
+    assert ours.scores.tolist() == theirs.scores.tolist()

@@ -3,27 +3,31 @@
 import re
 import unicodedata
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from raydet.boxes import Detections, is_upright
+from raydet.boxes import Detections, Floats, is_upright
 from raydet.data.dataset import Dataset, Predictions, Sample
 from raydet.data.faults import LimitError
+
+Number = TypeVar("Number", float, Floats)
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]")
 MAX_BOXES = 50_000  # on one image
 COLUMNS = 9  # the box, label, score, difficult and crowd
 
 
-def box_between(x1: float, y1: float, x2: float, y2: float) -> Sequence[float]:
-    """The upright box with these opposite corners."""
-    return (x1 + x2) / 2, (y1 + y2) / 2, abs(x2 - x1), abs(y2 - y1), 0.0
+def box_between(x1: Number, y1: Number, x2: Number, y2: Number) -> Sequence[Number]:
+    """The upright box with these opposite corners, or the columns of many."""
+    return (x1 + x2) / 2, (y1 + y2) / 2, abs(x2 - x1), abs(y2 - y1), 0 * abs(x1)
 
 
-@dataclass
+@dataclass(eq=False)
 class Image:
     """What the files have said about an image so far."""
 
@@ -42,8 +46,12 @@ class Image:
         self.split = split
 
     def detections(self) -> Detections:
-        table = np.array(self.values).reshape(-1, COLUMNS)
-        return Detections.of(table[:, :5], table[:, 5].astype(np.int64), table[:, 6], *(table[:, 7:].T != 0))
+        return _detections([self])
+
+
+def _detections(images: Iterable[Image]) -> Detections:
+    table = np.frombuffer(b"".join(image.values for image in images)).reshape(-1, COLUMNS)
+    return Detections.of(table[:, :5], table[:, 5].astype(np.int64), table[:, 6], *(table[:, 7:].T != 0))
 
 
 class Collector:
@@ -57,6 +65,8 @@ class Collector:
         self._spellings: dict[str, str] = {}  # an accent or a space can be typed in two ways
 
     def image(self, name: str) -> Image:
+        if name in self.images and name.isascii():
+            return self.images[name]
         if not name:
             raise ValueError("the image name is missing. Give it on every row.")
         if CONTROL.search(name):
@@ -85,28 +95,54 @@ class Collector:
     ) -> None:
         """Add a `cx, cy, w, h, radians` box of the class `name`."""
         self.check_box(box)
+        if box[2] < 0 or box[3] < 0:
+            raise ValueError(f"the box is {box[2]:g} by {box[3]:g}. Give its sides as positive numbers.")
+        image.values.extend((*box, self.label(name), score, difficult, crowd))
+        self._check_count(image)
+
+    def add_found(
+        self, images: Sequence[Image], labels: Sequence[int], boxes: Floats, scores: Floats
+    ) -> None:
+        """`add` for many predicted boxes at once. Its error does not say which is at fault."""
+        table = np.column_stack([boxes, labels, scores, np.zeros((len(boxes), 2))])
+        if not np.isfinite(table).all() or (boxes[:, 2:4] < 0).any():
+            raise ValueError("a box has a negative side, or a number that is not finite.")
+        start = 0
+        for image, rows in groupby(images):
+            end = start + len(list(rows))
+            image.values.frombytes(table[start:end].tobytes())
+            self._check_count(image)
+            start = end
+
+    def label(self, name: str) -> int:
+        if (label := self._labels.get(name)) is not None:
+            return label
         if not name:
             raise ValueError("the box has no class. Name it, or remove it.")
         if CONTROL.search(name):
             raise ValueError(f"the class {name!r} holds a control character. Retype it.")
-        if box[2] < 0 or box[3] < 0:
-            raise ValueError(f"the box is {box[2]:g} by {box[3]:g}. Give its sides as positive numbers.")
-        if self._limited and image.boxes == MAX_BOXES:
+        return self._labels.setdefault(unicodedata.normalize("NFC", name), len(self._labels))
+
+    def _check_count(self, image: Image) -> None:
+        if self._limited and image.boxes > MAX_BOXES:
             raise LimitError(f"an image has more than {MAX_BOXES:,} boxes. Cut it up, or keep fewer.")
-        label = self._labels.setdefault(unicodedata.normalize("NFC", name), len(self._labels))
-        image.values.extend((*box, label, score, difficult, crowd))
 
     def check_box(self, box: Sequence[float]) -> None:
         """For a subclass to refuse more boxes than `add` does, with a `ValueError`."""
 
     def dataset(self) -> Dataset:
+        whole, parts = self._boxes()
         samples = tuple(
-            Sample(name, image.detections(), image.path, image.size, image.split)
-            for name, image in self.images.items()
+            Sample(name, objects, image.path, image.size, image.split)
+            for (name, image), objects in zip(self.images.items(), parts, strict=True)
         )
-        oriented = not all(is_upright(sample.objects.boxes).all() for sample in samples)
-        return Dataset(tuple(self._labels), samples, oriented)
+        return Dataset(tuple(self._labels), samples, oriented=not is_upright(whole.boxes).all())
 
     def predictions(self, source: Path) -> Predictions:
-        found = {name: image.detections() for name, image in self.images.items()}
+        found = dict(zip(self.images, self._boxes()[1], strict=True))
         return Predictions(source, tuple(self._labels), found)
+
+    def _boxes(self) -> tuple[Detections, list[Detections]]:
+        """All boxes, and each image's."""
+        whole = _detections(self.images.values())
+        return whole, whole.split(image.boxes for image in self.images.values())

@@ -115,3 +115,26 @@ def test_raydets_own_files_have_no_limit(tmp_path, monkeypatch):
     )  # this is held in memory
     with pytest.raises(UserError, match="larger than the limit"):
         load_predictions(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("last", ["", "z.jpg\n", "image,class,cx,cy,w,h,angle_deg,score\n"])
+def test_a_long_file_in_any_order_is_read_alike_in_blocks_and_by_rows(tmp_path, last):
+    rng = np.random.default_rng(0)
+    images, labels = rng.integers(40, size=1200), rng.integers(2, size=1200)
+    numbers = rng.uniform([0, 0, 20, 1, -80, 0], [99, 99, 40, 19, 80, 1], (1200, 6))
+    lines = [
+        f"'=x\\{image}.jpg ,{'ab'[label]},{','.join(map(str, row))}\n"
+        for image, label, row in zip(images, labels, numbers.tolist(), strict=True)
+    ]
+    lines[700:700] = ["\n", "empty.jpg,,,,,,,\n"]
+    (file := tmp_path / "a.csv").write_text(
+        f"Title\nimage,class,cx,cy,w,h,angle_deg,score\n{''.join(lines)}{last}"
+    )
+    saved = load_predictions(file)
+    assert len(saved.images["empty.jpg"]) == 0
+    for image in range(40):
+        found, rows = saved.images[f"=x/{image}.jpg"], images == image
+        assert [saved.classes[label] for label in found.labels] == ["ab"[label] for label in labels[rows]]
+        assert np.column_stack([found.boxes, found.scores]) == pytest.approx(
+            numbers[rows] * [1, 1, 1, 1, np.pi / 180, 1]
+        )

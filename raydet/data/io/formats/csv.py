@@ -2,7 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from itertools import compress
+from operator import not_
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +17,7 @@ from raydet.data.faults import Faults, flag
 from raydet.data.io.collector import Collector, Image, box_between
 from raydet.data.io.documents import Finder
 from raydet.data.io.reading import Reading, stated_size
-from raydet.data.io.table import Row, Table, as_text, write_table
+from raydet.data.io.table import Row, Table, as_text, from_text, write_table
 from raydet.data.names import stem
 
 ROTATED = ("cx", "cy", "w", "h", "angle_deg")
@@ -41,6 +45,8 @@ def has_scores(path: Path) -> bool:
 
 def read_predictions(path: Path) -> Predictions:
     table = Table(path, [(*form, "score") for form in FORMS], NUMERIC)
+    with suppress(ValueError):  # then row by row, which forgives more, and names each fault's line
+        return _read_blocks(table).predictions(path)
     collector = Collector(limited=False)  # a run writes as many boxes as its recipe lets its members keep
     with Faults(path) as faults:
         for line, row in table.rows(faults):
@@ -51,6 +57,24 @@ def read_predictions(path: Path) -> Predictions:
             except ValueError as error:
                 faults.add(path, line, error)
     return collector.predictions(path)
+
+
+def _read_blocks(table: Table) -> Collector:
+    """A table of predictions as a program writes it. Anything else raises `ValueError`."""
+    collector = Collector(limited=False)
+    image = cache(lambda cell: collector.image(from_text(cell.strip()).replace("\\", "/")))
+    label = cache(lambda cell: collector.label(from_text(cell.strip())))
+    for block in table.blocks():
+        images, names, *numbers = (block[column] for column in table.form)
+        found = list(map(image, images))
+        if not all(names):  # some rows only declare an image
+            if any(any(compress(cells, map(not_, names))) for cells in numbers):
+                raise ValueError("a row has numbers, but no class.")
+            found, names, *numbers = (list(compress(cells, names)) for cells in (found, names, *numbers))
+        *sides, scores = np.array(numbers, dtype=np.float64)
+        boxes = (*sides[:4], np.radians(sides[4])) if "cx" in table.form else box_between(*sides)
+        collector.add_found(found, list(map(label, names)), np.column_stack(boxes), scores)
+    return collector
 
 
 @dataclass(frozen=True)
