@@ -118,7 +118,9 @@ class TrainConfig(Section):
     precision: Literal["auto", "fp32"] = "auto"
     val_every: PositiveInt = 1
     seed: NonNegativeInt = 0
-    # These two are left out at their defaults, so that they change no older fingerprint.
+    # These four are left out at their defaults, so that they change no older fingerprint.
+    micro_batch: PositiveInt | None = Field(default=None, exclude_if=lambda one: one is None)  # on a device
+    sync_norm: bool = Field(default=False, exclude_if=lambda on: not on)
     backbone_rate: PositiveFloat = Field(default=1, exclude_if=lambda share: share == 1)  # times `lr`
     empty_share: Annotated[float, Field(ge=0, lt=1)] | None = Field(
         default=None, exclude_if=lambda one: one is None

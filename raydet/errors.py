@@ -15,6 +15,14 @@ class MemberError(UserError):
     """One member cannot be trained, which need not stop the others."""
 
 
+class GpuFullError(MemberError):
+    """A GPU's memory has run out. New workers may yet manage with `micro_batch` images at once."""
+
+    def __init__(self, message: str, micro_batch: int | None = None) -> None:
+        super().__init__(message)
+        self.micro_batch = micro_batch
+
+
 class NoTrialError(UserError):
     """A sweep has no result."""
 

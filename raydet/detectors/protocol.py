@@ -83,6 +83,11 @@ class Detector(nn.Module, ABC):
         for loss in self._stateful_losses:
             loss.after_step()
 
+    def forget_step(self) -> None:
+        """Called when a step's passes have failed, and are to be made again."""
+        for loss in self._stateful_losses:
+            loss.seen = None
+
     def after_epoch(self, epoch: int, epochs: int) -> None:
         """Called on every worker after each epoch's last step. `epoch` counts from 1."""
 

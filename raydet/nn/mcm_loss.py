@@ -38,7 +38,6 @@ class MCMLoss(StatefulLoss):
         self.scale, self.margin, self.ema, self.balanced = scale, margin, ema, balanced
         start = nn.init.kaiming_normal_(torch.empty(classes * proxies, width))
         self.proxies = nn.Parameter(start.view(classes, proxies, width))
-        self.seen: Tensor | None = None  # for each proxy: the sum of its embeddings, then their number
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         """The mean loss of (N, width) embeddings with (N,) labels."""
@@ -55,10 +54,11 @@ class MCMLoss(StatefulLoss):
         return (losses * weights).sum() / weights.sum().clamp(min=1)
 
     def _note(self, units: Tensor, own: Tensor, positive: Tensor) -> None:
+        """For each proxy: the sum of its embeddings, then their number."""
         count = positive.shape[1]
         moved = F.one_hot(positive.argmax(1), count) if self.ema == "nearest" else torch.ones_like(positive)
         shares = (own[:, :, None] * moved[:, None]).to(units)
-        self.seen = torch.einsum("nck,nd->ckd", shares, F.pad(units, (0, 1), value=1))
+        self.add(torch.einsum("nck,nd->ckd", shares, F.pad(units, (0, 1), value=1)))
 
     @torch.no_grad()
     def after_step(self) -> None:

@@ -20,7 +20,6 @@ class EMASlideLoss(StatefulLoss):
         super().__init__()
         self.register_buffer("mean_iou", torch.tensor(1.0))
         self.register_buffer("steps", torch.tensor(0))
-        self.seen: Tensor | None = None  # the sum of this step's IoUs, and their number
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
         """The loss of each logit against its soft target."""
@@ -29,8 +28,8 @@ class EMASlideLoss(StatefulLoss):
         return weights * F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
 
     def note(self, ious: Tensor) -> None:
-        """Take the (N,) IoUs of this step's foreground anchors."""
-        self.seen = torch.stack([ious.detach().sum(), ious.new_tensor(len(ious))]).to(self.mean_iou)
+        """Take the (N,) IoUs of a pass's foreground anchors."""
+        self.add(torch.stack([ious.detach().sum(), ious.new_full((), len(ious))]).to(self.mean_iou))
 
     def after_step(self) -> None:
         """Follow the mean of all workers' IoUs. A step without objects changes nothing."""

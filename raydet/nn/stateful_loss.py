@@ -7,6 +7,11 @@ from torch import Tensor, nn
 
 
 class StatefulLoss(nn.Module, ABC):
+    seen: Tensor | None = None  # the sums of this step's passes, for `after_step`
+
+    def add(self, sums: Tensor) -> None:
+        self.seen = sums if self.seen is None else self.seen + sums
+
     @abstractmethod
     def after_step(self) -> None:
         """Called on every worker after each optimiser step."""

@@ -25,6 +25,12 @@ def gather(value: Result) -> list[Result]:
     return values
 
 
+def on_first(function: Callable[[], Result]) -> Result:
+    """What `function` returns on the first worker, on every worker. The others do not call it."""
+    result: Any = gather(function() if rank() == 0 else None)[0]
+    return result
+
+
 def share_out(function: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item]) -> list[Result]:
     """A result for every item, in order. Each worker calls `function` on its share of the items."""
     shares = gather(function(items[rank() :: size()]))

@@ -1,14 +1,11 @@
 """A detector in training: one optimiser step, and the state that a restart needs."""
 
-from collections import Counter
 from collections.abc import Sequence
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from raydet.boxes import Detections
 from raydet.config import TrainConfig
@@ -16,10 +13,11 @@ from raydet.detectors.precision import half_type, use_half
 from raydet.detectors.protocol import Detector
 from raydet.ops.depthwise import speed_up_depthwise
 from raydet.training import group
-from raydet.training.optimizer import make_optimizer, rate, with_defaults
-from raydet.training.replay import Replay, has_room
+from raydet.training.average import Average
+from raydet.training.optimizer import make_optimizer, make_skippable, rate, with_defaults
+from raydet.training.passes import Passes
 
-STEADY_STEPS = 10
+GPU_CHECK_STEPS = 50
 
 
 class Learner:
@@ -29,7 +27,7 @@ class Learner:
         self.detector, self.config = detector.train(), with_defaults(config, detector)
         self.steps, self.steps_per_epoch = 0, steps_per_epoch
         self.first, self.passed = first, float(first)  # steps of the schedule; see `hurry`
-        self.average = deepcopy(detector).eval().requires_grad_(False)  # before `use_half`: it stays fp32
+        self._average = Average(detector)  # before `use_half`: it stays fp32
         if self.device.type == "cpu":
             speed_up_depthwise(detector)
         dtype = half_type(self.device) if config.precision == "auto" else None
@@ -43,15 +41,15 @@ class Learner:
             if isinstance(norm, nn.modules.batchnorm._BatchNorm) and norm.momentum
         }
         self.fixed_statistics = False
-        # Listed once: walking the modules in every step costs a GPU a tenth of its time.
-        self._averaged = _tensors(self.average), _tensors(detector)
         self._trained = [parameter for parameter in detector.parameters() if parameter.requires_grad]
-        # Several workers average their gradients through hooks, which a replay would pass by.
-        self._to_record = detector.replayable() if self.device.type == "cuda" and group.size() == 1 else None
-        self._shapes: Counter[torch.Size] = Counter()
-        self.network: nn.Module = detector
-        if group.size() > 1:  # a batch without objects leaves the box layers unused
-            self.network = DistributedDataParallel(detector, find_unused_parameters=True)
+        self.passes = Passes(detector, config, self.device)
+        self._diverged = torch.zeros((), device=self.device)  # 1 from the first step that was not finite
+        self._check_every = 1 if self.device.type == "cpu" else GPU_CHECK_STEPS
+
+    @property
+    def average(self) -> Detector:
+        """The moving average of the weights, in evaluation mode."""
+        return self._average.detector
 
     def fix_statistics(self) -> None:
         """Make the batch norms keep the statistics that they have, and normalise by those in training too."""
@@ -97,36 +95,22 @@ class Learner:
         # At YOLO's own momentum the starting variance outlasts a short run, and its model then finds nothing.
         for norm, momentum in self.momenta.items():
             norm.momentum = max(momentum, 1 - self._memory)
-        self._record_when_steady(images)
+        settled = all(norm.momentum == momentum for norm, momentum in self.momenta.items())
         self.optimizer.zero_grad()
-        losses = self.network(images, targets)
-        self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+        losses = self.passes.run(images, targets, self.scaler.scale, settled)
         self.scaler.unscale_(self.optimizer)
-        return {name: loss.detach() for name, loss in losses.items()}
-
-    def _record_when_steady(self, images: Tensor) -> None:
-        """Replay the network from when the norms' momenta have settled, if most batches have this shape."""
-        if self._to_record is None:
-            return
-        self._shapes[images.shape] += 1
-        usual = self._shapes[images.shape] > max(STEADY_STEPS, self._shapes.total() / 2)
-        if usual and all(norm.momentum == momentum for norm, momentum in self.momenta.items()):
-            if has_room(self.device):
-                self._to_record.forward = Replay(self._to_record, images)
-            self._to_record = None
+        return losses
 
     def step(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
-        """Learn from a batch. If training has diverged, raise FloatingPointError and keep the weights."""
+        """Learn from a batch. Once training has diverged, the weights stay as they are: see `check`."""
         losses = self.backward(images, targets)
         assert self.config.clip_norm
         norm = nn.utils.clip_grad_norm_(self._trained, self.config.clip_norm)
-        # In fp16 an overflowing gradient is routine: the scaler skips that step.
-        if (
-            not torch.stack([*losses.values(), *([] if self.scaler.is_enabled() else [norm])])
-            .isfinite()
-            .all()
-        ):
-            raise FloatingPointError
+        watched = list(losses.values())
+        if not self.scaler.is_enabled():  # in fp16 an overflow is routine, and the scaler skips that step
+            watched.append(norm)
+            self.optimizer.found_inf = self._diverged  # type: ignore[attr-defined]  # the scaler's own signal
+        self._diverged.masked_fill_(~torch.stack(watched).isfinite().all(), 1)
         for parameters in self.optimizer.param_groups:
             parameters["lr"] = self.lr * parameters.get("share", 1)
         self.scaler.step(self.optimizer)
@@ -134,16 +118,15 @@ class Learner:
         self.detector.after_step()
         self.steps += 1
         self.passed += 1
-        self._update_average()
+        if self.steps % self._check_every == 0:
+            self.check()
+        self._average.update(min(self.config.ema_decay, self._memory))
         return losses
 
-    @torch.no_grad()
-    def _update_average(self) -> None:
-        decay = min(self.config.ema_decay, self._memory)
-        (means, mean_counts), (nows, counts) = self._averaged
-        torch._foreach_lerp_(means, nows, 1 - decay)  # a few kernels, in place of one for each tensor
-        if counts:
-            torch._foreach_copy_(mean_counts, counts)
+    def check(self) -> None:
+        """Raise FloatingPointError if training has diverged. Asking stalls a GPU, so few steps do."""
+        if self._diverged:
+            raise FloatingPointError
 
     def agree(self) -> None:
         """Give every worker the first one's average: norm layers' statistics differ between them."""
@@ -152,6 +135,7 @@ class Learner:
                 torch.distributed.broadcast(buffer, src=0)
 
     def state_dict(self) -> dict[str, Any]:
+        self.check()
         parts = {name: getattr(self, name).state_dict() for name in _STATEFUL}
         place = {"steps": self.steps, "first": self.first, "passed": self.passed}
         return {**place, "fixed_statistics": self.fixed_statistics, **parts}
@@ -164,14 +148,7 @@ class Learner:
         for name in _STATEFUL:
             if state[name]:  # a scaler that was off, as on a CPU, has no state for one that is on
                 getattr(self, name).load_state_dict(state[name])
+        make_skippable(self.optimizer)  # older checkpoints bring their own settings
 
 
 _STATEFUL = ("detector", "average", "optimizer", "scaler")
-
-
-def _tensors(module: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
-    """The floating-point parameters and buffers, and the others."""
-    tensors = [*module.parameters(), *module.buffers()]
-    return [one for one in tensors if one.is_floating_point()], [
-        one for one in tensors if not one.is_floating_point()
-    ]

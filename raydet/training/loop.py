@@ -1,5 +1,6 @@
 """Train one member to the end, from wherever it stopped."""
 
+import logging
 import math
 import time
 from collections.abc import Iterable
@@ -16,12 +17,12 @@ from raydet.bundle.member import BundledMember
 from raydet.data.dataset import Dataset
 from raydet.data.io.predictions import write_predictions
 from raydet.detectors.protocol import Detector, as_input
-from raydet.errors import MemberError
+from raydet.errors import GpuFullError, MemberError
 from raydet.files import write_text
 from raydet.inference.member import Member
 from raydet.inference.spec import MemberSpec, Suppression
 from raydet.inference.weights import load_detector, save_weights
-from raydet.metrics import evaluate
+from raydet.metrics import Scores, evaluate
 from raydet.training import group
 from raydet.training.batches import Batch, Cache, Epoch, Mistakes, steps_per_epoch, stream
 from raydet.training.folder import History
@@ -33,13 +34,26 @@ from raydet.training.progress import Progress
 from raydet.training.session import Session, State
 from raydet.views import View
 
+log = logging.getLogger(__name__)
+
 STAGES = 3  # of the schedule: between them, the empty images are searched for mistakes
 SEARCHED = 3  # times the images of an epoch, at most
 
 
 def work(job: Job, device: torch.device, session: Session | None = None) -> None:
     """What each worker runs: the rest of the training, then the predictions that are missing."""
-    folder, session = job.folder, session or Session(job.folder)
+    try:
+        _work(job, device, session or Session(job.folder))
+    except torch.OutOfMemoryError:
+        key = f"members.{job.name}"
+        raise GpuFullError(
+            f"{job.name}: even one image at a time does not fit in the GPU's memory. Lower "
+            f"{key}.train.augment.crop, {key}.model.max_side or data.tile, or free the GPU of other work."
+        ) from None
+
+
+def _work(job: Job, device: torch.device, session: Session) -> None:
+    folder = job.folder
     # All act on what the first worker sees, before it writes anything.
     trained, missing = group.gather((folder.weights.exists(), folder.missing_predictions()))[0]
     if trained and job.pause:
@@ -77,10 +91,9 @@ class _Training:
 
         saved, folder = session.load(), job.folder
         self.history = folder.history() if folder.history_file.exists() and not saved else History()
-        spec = _for_validation(job.spec, self.val)
-        detector = load_detector(spec, folder.initial, device)
+        self.spec = _for_validation(job.spec, self.val)
+        detector = load_detector(self.spec, folder.initial, device)
         self.learner = Learner(detector, job.train, self.steps, first=self.history.stopped_at or 0)
-        self.member = Member(spec, self.learner.average)
         if saved:
             self._restore(saved)
             return
@@ -92,8 +105,12 @@ class _Training:
             # Weights that work here rely on their norms' statistics, which a few batches, or padded ones,
             # would replace at any learning rate. Weights from unlike images learn faster with new statistics.
             found = predict(self.member, self.val.samples)
-            if not evaluate(self.val.truth, found, self.val.classes).learnt_nothing:
+            if not self._score(found).learnt_nothing:
                 self.learner.fix_statistics()
+
+    @property
+    def member(self) -> Member[Detector]:
+        return Member(self.spec, self.learner.average)
 
     def run(self) -> Detector:
         """Returns the best epoch's detector, or at a pause the last one's."""
@@ -126,7 +143,13 @@ class _Training:
     def _epoch(self, batches: Iterable[Batch], progress: Progress) -> None:
         learner, config, before = self.learner, self.job.train, self.learner.passed
         epoch = progress.epoch = len(self.history.loss) + 1
-        self.history.loss.append(self._learn(batches, epoch, progress))
+        try:
+            self.history.loss.append(self._learn(batches, epoch, progress))
+        except FloatingPointError:
+            raise MemberError(
+                f"{self.job.name}: training diverged in epoch {epoch}: the loss or its gradient is not "
+                f"finite. Lower members.{self.job.name}.train.lr, which is {learner.config.lr:g}."
+            ) from None
         metrics, last = {"epoch": epoch, "loss": self.history.loss[-1]}, learner.steps_left <= 0
 
         def is_due(every: float) -> bool:
@@ -159,14 +182,7 @@ class _Training:
         job, learner, before = self.job, self.learner, self.learner.steps
         total = torch.zeros((), device=self.device)
         for images, targets in batches:
-            lr = learner.lr
-            try:
-                losses = learner.step(as_input(images, self.device), targets)
-            except FloatingPointError:
-                raise MemberError(
-                    f"{job.name}: training diverged in epoch {epoch}: the loss or its gradient is not "
-                    f"finite. Lower members.{job.name}.train.lr, which is {learner.config.lr:g}."
-                ) from None
+            lr, losses = learner.lr, self._step(images, targets)
             total += sum(losses.values())
             learner.hurry(fit := self.pace.steps_that_fit())
             progress.step(learner.steps, lr, losses, max(min(learner.steps_left, fit), 0))
@@ -175,26 +191,43 @@ class _Training:
             if self.pace.checkpoint_is_due():  # a restart would begin this epoch anew, later in the schedule
                 with self.pace.chore():
                     self.session.save(self._state(), {"epoch": epoch})
+        learner.check()
         learner.detector.after_epoch(
             min(int(learner.passed // self.steps), job.train.epochs), job.train.epochs
         )
         progress.log(learner.steps, learner.detector.statistics())
         return float(np.mean(group.gather(float(total)))) / (learner.steps - before)
 
+    def _step(self, images: torch.Tensor, targets: list[Detections]) -> dict[str, torch.Tensor]:
+        passes, before = self.learner.passes, self.learner.passes.micro_batch
+        message = "{}: the GPU's memory ran out, so each batch now goes through it in parts of {}."
+        try:
+            losses = self.learner.step(as_input(images, self.device), targets)
+        except torch.OutOfMemoryError:
+            if group.size() > 1 and (smaller := passes.halved(len(images))):
+                raise GpuFullError(message.format(self.job.title, smaller), smaller) from None
+            raise
+        if passes.micro_batch != before:
+            log.warning(message.format(self.job.title, passes.micro_batch))
+        return losses
+
     def _validate(self, epoch: int, progress: Progress) -> float:
         started = time.monotonic()
         progress.show("validating")
         self.learner.agree()
         found = predict(self.member, self.val.samples)
-        map50 = self.history.val_map50[epoch] = evaluate(self.val.truth, found, self.val.classes).map50
+        map50 = self.history.val_map50[epoch] = self._score(found).map50
         progress.validated(self.learner.steps, map50, time.monotonic() - started)
         if self.history.best_epoch == epoch:
             self.best = deepcopy(self.learner.average.state_dict())
-        if self.member.spec == self.job.spec and (
+        if self.spec == self.job.spec and (
             epoch == self.job.pause if self.job.pause else self.history.best_epoch == epoch
         ):
             self.on_val = found
         return map50
+
+    def _score(self, found: list[Detections]) -> Scores:
+        return group.on_first(lambda: evaluate(self.val.truth, found, self.val.classes))
 
     def _time_ending(self) -> float:
         """The seconds of the last validation, and of the other predictions that are missing."""

@@ -33,8 +33,18 @@ def make_optimizer(detector: Detector, config: TrainConfig) -> torch.optim.Optim
             for inside, share in [(False, 1), (True, config.backbone_rate)]
         ]
     if config.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=config.momentum)
+        return make_skippable(torch.optim.SGD(groups, momentum=config.momentum, fused=True))
     return torch.optim.AdamW(groups, betas=(config.momentum, 0.999), fused=True)
+
+
+def make_skippable(optimizer: torch.optim.Optimizer) -> torch.optim.Optimizer:
+    """A fused optimiser skips a step on the device's own word. Fused SGD needs every momentum to exist."""
+    for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else ():
+        group["fused"] = True
+        for parameter in group["params"]:
+            if optimizer.state[parameter].get("momentum_buffer") is None:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
 
 
 def rate(

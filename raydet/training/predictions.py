@@ -4,17 +4,20 @@ import statistics
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
+import torch
 
 from raydet.boxes import Detections
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.pixels.images import Pixels, read_image
+from raydet.detectors.protocol import Detector
 from raydet.inference.member import Member
 from raydet.training import group
 from raydet.training.batches import Mistakes
 
-GPU_BATCH = 4  # images
+AT_ONCE = {"cpu": 1, "cuda": 4}  # images
 TIMED_IMAGES, TIMED_SECONDS = 8, 0.5  # whichever comes first
 MISTAKES_KEPT = 3  # of an image
 
@@ -48,7 +51,7 @@ def find_mistakes(member: Member, train: Dataset, most: int, seed: int) -> Mista
 
 def _predict_here(member: Member, samples: Sequence[Sample]) -> list[Detections]:
     """A GPU takes several images at once, while the next are decoded."""
-    at_once = GPU_BATCH if next(member.detector.parameters()).is_cuda else 1
+    at_once = AT_ONCE[next(member.detector.parameters()).device.type]
 
     def read(sample: Sample) -> Pixels:
         assert sample.path, "checked before training"
@@ -59,5 +62,13 @@ def _predict_here(member: Member, samples: Sequence[Sample]) -> list[Detections]
         ahead = decoders.map(read, samples[:at_once])
         for end in range(at_once, len(samples) + at_once, at_once):
             images, ahead = list(ahead), decoders.map(read, samples[end : end + at_once])
-            found += member.predict_batch(images)
+            found += _in_memory(member, images)
     return found
+
+
+def _in_memory(member: Member[Detector], images: list[Pixels]) -> list[Detections]:
+    """Images that do not fit on the GPU together go one at a time."""
+    if len(images) > 1:
+        with suppress(torch.OutOfMemoryError):
+            return member.predict_batch(images)
+    return [member.predict(image) for image in images]

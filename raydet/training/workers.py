@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -18,7 +19,7 @@ from ray.util.queue import Queue
 from raydet.cluster.messages import on_a_worker
 from raydet.cluster.private import torch_config
 from raydet.cluster.resources import Scaling, assigned_device
-from raydet.errors import MemberError, UserError, needing_space
+from raydet.errors import GpuFullError, MemberError, UserError, needing_space
 from raydet.files import write_text
 from raydet.training import group
 from raydet.training.checkpoints import RaySession, new_name, storage_options
@@ -37,6 +38,18 @@ DEFAULTS = {
 def fit(job: Job, scaling: Scaling, queue: Queue) -> None:
     """Train and predict. Ray replaces workers that fail, and the new ones go on from the last checkpoint."""
     os.environ.update(DEFAULTS | os.environ)
+    try:
+        _fit(job, scaling, queue)
+    except GpuFullError as error:
+        if not error.micro_batch:
+            raise
+        with on_a_worker(queue):
+            log.warning("%s Its workers start again from their last checkpoint.", error)
+        train = job.train.model_copy(update={"micro_batch": error.micro_batch})
+        fit(replace(job, train=train), scaling, queue)
+
+
+def _fit(job: Job, scaling: Scaling, queue: Queue) -> None:
     with _blaming(job.name), needing_space(job.folder.store):
         trainer = TorchTrainer(
             lambda: _on_each_worker(job, scaling, queue),

@@ -12,7 +12,7 @@ from raydet.detectors.models import MODELS
 from raydet.detectors.protocol import as_input
 from raydet.inference.heatmap import heat
 from raydet.inference.member import Member
-from raydet.training import learner
+from raydet.training import learner, passes
 from raydet.training.replay import Replay
 
 pytestmark = [
@@ -56,7 +56,7 @@ def test_it_predicts_what_the_cpu_does(name, small_spec, awaken, image, monkeypa
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16, torch.float16], ids=str)
 def test_a_replayed_step_is_the_eager_one(name, dtype, small_spec, image, monkeypatch):
     monkeypatch.setattr(learner, "half_type", lambda _: dtype)
-    monkeypatch.setattr(learner, "STEADY_STEPS", 1)
+    monkeypatch.setattr(passes, "STEADY_STEPS", 1)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     detector = small_spec(name).architecture.build()
     if detector.replayable() is None:

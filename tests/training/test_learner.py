@@ -1,3 +1,4 @@
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -67,6 +68,29 @@ def test_the_average_follows_its_recurrence():
     assert pupil.average.layer.weight[0, 0].item() == pytest.approx(expected)
 
 
+def test_without_decay_the_average_is_the_weights_and_costs_a_step_nothing():
+    pupil = learner(ema_decay=0)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        pupil.step(torch.ones(1, 2), [])
+    assert not [event for event in profile.events() if "lerp" in event.name]
+    assert pupil.detector.layer.weight.all()
+    assert torch.equal(pupil.average.layer.weight, pupil.detector.layer.weight)
+
+
+def test_sgd_continues_from_the_checkpoint_of_an_unfused_one():
+    pupil, plain = learner(optimizer="sgd", lr=0.5), Line()
+    stock = torch.optim.SGD([{"params": plain.parameters()}, {"params": []}], lr=0.5, momentum=0.9)
+    for step in range(3):
+        if step == 2:
+            state = {"detector": plain.state_dict(), "optimizer": deepcopy(stock.state_dict())}
+            pupil.load_state_dict(pupil.state_dict() | state)
+            pupil.step(torch.ones(1, 2), [])
+        stock.zero_grad()
+        plain(torch.ones(1, 2), [])["line"].backward()
+        stock.step()
+    torch.testing.assert_close(pupil.detector.state_dict(), plain.state_dict())
+
+
 def test_a_short_run_leaves_the_data_s_variance_in_its_norms():
     line = Line()
     line.layer = nn.Sequential(nn.BatchNorm1d(2, momentum=0.03), line.layer)
@@ -76,11 +100,28 @@ def test_a_short_run_leaves_the_data_s_variance_in_its_norms():
     assert pupil.average.layer[0].running_var.tolist() == pytest.approx(batch.var(dim=0).tolist(), rel=0.01)
 
 
-def test_a_nan_stops_before_it_reaches_the_weights():
-    pupil = learner()
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_a_nan_stops_before_it_reaches_the_weights(optimizer):
+    pupil = learner(optimizer=optimizer)
     with pytest.raises(FloatingPointError):
         pupil.step(torch.full((1, 2), torch.nan), [])
     assert not pupil.detector.layer.weight.any()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_on_a_gpu_a_nan_is_told_later_and_changes_no_weight_meanwhile(optimizer):
+    pupil = Learner(Line().cuda(), TrainConfig(optimizer=optimizer, precision="fp32"), 10)
+    batches = [torch.full((1, 2), value, device="cuda") for value in (torch.nan, 1.0)]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for batch in batches:
+            pupil.step(batch, [])
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert not pupil.detector.layer.weight.any()
+    with pytest.raises(FloatingPointError):
+        pupil.state_dict()
 
 
 def test_half_precision_stays_inside_the_layers():

@@ -6,6 +6,7 @@ import subprocess
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -106,6 +107,29 @@ def test_a_killed_worker_costs_no_finished_epoch(make_job, wait_until):
     _, second = sorted((job.folder.path / "logs").iterdir())  # one log for each start
     assert min(event.step for event in EventFileLoader(str(second)).Load() if event.step) > 2
     assert not saved_files(job.folder)[1]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["yolo", "rcnn"])
+def test_workers_start_again_in_parts_when_one_runs_out_of_memory(make_job, caplog, name):
+    job = make_job(name, "resources.workers=2", "train.epochs=2", "train.sync_norm=true")
+    architecture = job.spec.architecture
+
+    def fail(_, inputs):
+        if group.rank() == 1 and len(inputs[0]) > 1:  # the first worker waits for it in the next norm
+            raise torch.OutOfMemoryError
+
+    def build():
+        detector = architecture.build()
+        norms = [module for module in detector.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+        norms[3].register_forward_pre_hook(fail)
+        return detector
+
+    assert not train(
+        replace(job, spec=job.spec.model_copy(update={"architecture": SimpleNamespace(build=build)}))
+    )
+    assert job.folder.done
+    assert caplog.text.count("in parts of 1. Its workers start again") == 1
 
 
 def test_a_checkpoint_that_was_cut_off_gives_way_to_the_one_before(make_job, caplog):
