@@ -15,7 +15,7 @@ from raydet.planning.record import locked, write_record
 from raydet.planning.splits import carving
 from raydet.safe_yaml import as_yaml
 from raydet.storage import Store
-from raydet.training import checkpoints
+from raydet.training.folder import CHECKPOINTS
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def opened(plan: Plan) -> Iterator[None]:
         record(plan)
         yield
         with suppress(OSError):
-            (store.path / checkpoints.FOLDER).rmdir()  # if every member has ended
+            (store.path / CHECKPOINTS).rmdir()  # if every member has ended
 
 
 def record(plan: Plan) -> None:
