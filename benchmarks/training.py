@@ -40,7 +40,9 @@ def _learner(model: dict[str, Any], classes: int, setting: Setting, **train: Any
     from raydet.inference.spec import MemberSpec
     from raydet.inference.weights import load_detector, save_weights
     from raydet.training.learner import Learner
+    from raydet.training.memory import keep_freed_memory
 
+    keep_freed_memory()  # as a worker does
     torch.manual_seed(0)
     architecture = find_model(ModelConfig(**model)).architecture(classes, oriented=True)
     detector, weights = architecture.build(), setting.scratch / "weights.safetensors"
@@ -97,7 +99,7 @@ def our_epoch(precision: str, setting: Setting) -> Work:
     from raydet.data.io.labels import read_dataset
     from raydet.data.pixels.resize import Resize
     from raydet.detectors.protocol import as_input
-    from raydet.training.batches import Epoch, stream
+    from raydet.training.batches import Cache, Epoch, stream
 
     assert setting.thermal
     train = read_dataset(setting.thermal).split("train")
@@ -109,7 +111,7 @@ def our_epoch(precision: str, setting: Setting) -> Work:
     learner = _learner(
         {"name": "yolov8"}, len(train.classes), setting, batch_size=8, precision=precision, augment=augment
     )
-    views = partial(Epoch, train, Resize(), learner.config)
+    views = partial(Epoch, train, Resize(), learner.config, cache=Cache())
     batches = stream(views, range(1, 100), learner.device)
 
     def work() -> None:

@@ -13,6 +13,7 @@ from raydet.boxes import Detections
 from raydet.data.pixels.images import Pixels
 from raydet.errors import UserError
 from raydet.nn.stateful_loss import StatefulLoss
+from raydet.ops.depthwise import speed_up_depthwise
 
 CANDIDATES = 3000
 BACKGROUND = -1
@@ -77,6 +78,10 @@ class Detector(nn.Module, ABC):
     def replayable(self) -> nn.Module | None:
         """A part that a CUDA graph can record: it is called once a step, on the images, and never syncs."""
         return None
+
+    def speed_up_on_cpu(self, own_norms: bool) -> None:
+        """Put in operators that train faster on a CPU. Norms may be replaced only with `own_norms`."""
+        speed_up_depthwise(self)
 
     def after_step(self) -> None:
         """Called on every worker after each optimiser step."""

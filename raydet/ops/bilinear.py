@@ -4,10 +4,11 @@ With one row per pixel, a sample is a weighted sum of four rows. A border of zer
 spares every sample its bounds checks.
 """
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from raydet.ops.precision import widen
@@ -16,8 +17,30 @@ from raydet.ops.weighted_rows import weighted_rows
 
 def pixel_table(maps: Sequence[Tensor]) -> Tensor:
     """(rows, C): each image of each (B, C, H, W) map in turn, as (H + 2) * (W + 2) rows with its border."""
-    bordered = [F.pad(each.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1)).flatten(0, 2) for each in maps]
-    return widen(torch.cat(bordered))
+    return _Table.apply(*maps)
+
+
+class _Table(torch.autograd.Function):
+    """Copies each map once, and its gradient not at all. Padding and then joining would copy twice."""
+
+    @staticmethod
+    def forward(ctx: Any, *maps: Tensor) -> Tensor:
+        ctx.shapes = [(len(each), each.shape[2] + 2, each.shape[3] + 2) for each in maps]
+        rows = sum(map(math.prod, ctx.shapes))
+        table = widen(maps[0].new_empty(0)).new_zeros(rows, maps[0].shape[1])
+        for inside, each in zip(_insides(table, ctx.shapes), maps, strict=True):
+            inside.copy_(each)
+        return table
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+        return _insides(grad, ctx.shapes)
+
+
+def _insides(table: Tensor, shapes: Sequence[tuple[int, int, int]]) -> tuple[Tensor, ...]:
+    """Each map as a (B, C, H, W) view of the table. `shapes` count the borders."""
+    parts = zip(table.split([math.prod(shape) for shape in shapes]), shapes, strict=True)
+    return tuple(part.unflatten(0, shape)[:, 1:-1, 1:-1].permute(0, 3, 1, 2) for part, shape in parts)
 
 
 def sample_means(table: Tensor, first_row: Tensor, width: Tensor | int, x: Tensor, y: Tensor) -> Tensor:

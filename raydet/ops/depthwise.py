@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from raydet.ops.precision import autocast
+
 LEAST_KERNEL = 5
 
 
@@ -29,9 +31,7 @@ def speed_up_depthwise(network: nn.Module) -> None:
 
 
 def _forward(conv: nn.Conv2d, features: Tensor) -> Tensor:
-    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else features.dtype
-    bias = None if conv.bias is None else conv.bias.to(dtype)
-    return _Depthwise.apply(features.to(dtype), conv.weight.to(dtype), bias, conv.padding)
+    return _Depthwise.apply(*autocast(features, conv.weight, conv.bias), conv.padding)
 
 
 class _Depthwise(torch.autograd.Function):

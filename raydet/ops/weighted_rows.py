@@ -3,16 +3,18 @@
 PyTorch's own sorts the indices and makes one call for each, which takes ten times as long as the sums.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+from raydet.boxes import overlap
+
+kernel = partial(overlap.kernel, fastmath={"reassoc", "contract"})
 
 
 def weighted_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from raydet.boxes import Detections
 from raydet.config import TrainConfig
 from raydet.detectors.precision import half_type, use_half
 from raydet.detectors.protocol import Detector
-from raydet.ops.depthwise import speed_up_depthwise
+from raydet.ops.onednn import prefer_onednn
 from raydet.training import group
 from raydet.training.average import Average
 from raydet.training.optimizer import make_optimizer, make_skippable, rate, with_defaults
@@ -28,9 +28,11 @@ class Learner:
         self.steps, self.steps_per_epoch = 0, steps_per_epoch
         self.first, self.passed = first, float(first)  # steps of the schedule; see `hurry`
         self._average = Average(detector)  # before `use_half`: it stays fp32
-        if self.device.type == "cpu":
-            speed_up_depthwise(detector)
         dtype = half_type(self.device) if config.precision == "auto" else None
+        if self.device.type == "cpu":
+            detector.speed_up_on_cpu(own_norms=not config.sync_norm or group.size() == 1)
+            if not dtype:
+                prefer_onednn(detector)
         if dtype:
             use_half(detector, self.device, dtype)
         self.scaler = torch.GradScaler(self.device.type, enabled=dtype == torch.float16)

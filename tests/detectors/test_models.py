@@ -1,6 +1,7 @@
 """Every detector on offer, at a small size."""
 
 import json
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -152,3 +153,27 @@ def test_straightened_boxes_keep_their_sides():
     assert abs(np.sin(2 * before.boxes[:, 4])).max() > 0.01
     np.testing.assert_allclose(after.boxes[:, :4], before.boxes[:, :4])
     np.testing.assert_allclose(np.sin(2 * after.boxes[:, 4]), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["yolov8", "ldenet", "oriented-rcnn"])
+def test_the_cpu_s_faster_operators_leave_the_gradients_as_they_are(name, small_spec, image):
+    plain = small_spec(name).architecture.build().train()
+    plain.initialise(False)
+    quick, gradients = deepcopy(plain), []
+    quick.speed_up_on_cpu(own_norms=True)
+    for detector in plain, quick:
+        torch.manual_seed(0)
+        images = as_input(np.stack([image, image[::-1]]), torch.device("cpu"))
+        sum(detector(images, [Detections.of([40, 40, 48, 24, 0.4])] * 2).values()).backward()
+        gradients.append(torch.cat([p.grad.flatten() for p in detector.parameters() if p.grad is not None]))
+    assert (gradients[0] - gradients[1]).norm() < 1e-3 * gradients[0].norm()
+
+
+@pytest.mark.parametrize(("name", "oriented"), [("yolov8", True), ("yolov8", False), ("yolo26", True)])
+def test_assigning_image_by_image_gives_the_batch_s_losses(name, oriented, small_spec, image, monkeypatch):
+    detector = small_spec(name, oriented=oriented).architecture.build().train()
+    images = as_input(np.stack([image, image[::-1], image[:, ::-1]]), torch.device("cpu"))
+    objects = Detections.of([[40, 40, 48, 24, 0.4], [50, 44, 30, 44, 0], [99, 70, 9, 6, 1]], [0, 1, 0])
+    expected = detector(images, targets := [objects[:1], objects[:0], objects])
+    monkeypatch.setattr("raydet.detectors.ultralytics.changes.CACHED_PAIRS", 0)
+    torch.testing.assert_close(detector(images, targets), expected)

@@ -29,6 +29,7 @@ from raydet.detectors.mmrotate.pyramid import Pyramid
 from raydet.detectors.mmrotate.rtmdet_head import RTMDetRHead
 from raydet.detectors.protocol import BACKGROUND, Detector
 from raydet.nn.lsknet import LSKNet
+from raydet.ops.sparse_grad import skip_zero_gradients
 
 MODELS.register_module("TimmBackbone", module=Backbone, force=True)
 for _part in (LSKNet, MetricRoIHead, Pyramid, RTMDetRHead):
@@ -80,6 +81,11 @@ class Adapter(Detector):
 
     def backbone(self) -> nn.Module:
         return self.network.backbone
+
+    def speed_up_on_cpu(self, own_norms: bool) -> None:
+        super().speed_up_on_cpu(own_norms)
+        if hasattr(self.network, "rpn_head"):
+            skip_zero_gradients(self.network.rpn_head.rpn_conv)
 
     def dense_parts(self) -> list[nn.Module]:
         return [self.network.backbone, self.network.neck, *self._heads()]

@@ -5,6 +5,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,7 +20,7 @@ from raydet.detectors.checkpoint import read_checkpoint
 from raydet.detectors.protocol import CANDIDATES, Detector, FetchError
 from raydet.detectors.transfer import transfer
 from raydet.detectors.ultralytics import allowed
-from raydet.detectors.ultralytics.changes import BoxLoss, change_layers
+from raydet.detectors.ultralytics.changes import BoxLoss, assign_by_image, change_layers, fuse_norms
 from raydet.detectors.ultralytics.library import DEFAULT_CFG, tasks
 from raydet.detectors.ultralytics.published import fetch, network_in, published_name, state_of
 from raydet.nn.slide_loss import EMASlideLoss
@@ -64,6 +65,11 @@ class Adapter(Detector):
 
     def graphs(self) -> list[tuple[nn.Module, str]]:
         return [(self, "_decode")]
+
+    def speed_up_on_cpu(self, own_norms: bool) -> None:
+        super().speed_up_on_cpu(own_norms)
+        if own_norms:
+            fuse_norms(self.network)
 
     def class_rows(self) -> dict[str, Tensor]:
         return {
@@ -140,6 +146,8 @@ class Yolo(Adapter):
 
     def _criterion(self) -> Any:
         criterion = self.network.init_criterion()
+        for head in (criterion.one2many, criterion.one2one) if self.two_heads else (criterion,):
+            head.assigner.forward = partial(assign_by_image, head.assigner.forward)
         if self.slide:
             criterion.bce = self.slide
         if self.slide or "shape_iou" in self.declared:

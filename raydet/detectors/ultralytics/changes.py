@@ -1,5 +1,7 @@
 """Changes to a built YOLO network that its layer list cannot express."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +14,9 @@ from raydet.nn.dysample import DySample
 from raydet.nn.shape_iou import shape_iou_loss
 from raydet.nn.slide_loss import EMASlideLoss
 from raydet.ops.iou import differentiable_iou
+from raydet.ops.norm_silu import norm_silu
+
+CACHED_PAIRS = 1 << 20
 
 
 def change_layers(model: Any, network: Node) -> None:
@@ -25,6 +30,34 @@ def change_layers(model: Any, network: Node) -> None:
     if layers[-1].nc != network["nc"]:
         _set_classes(model, network["nc"])
     tasks.initialize_weights(model)  # gives the new norm layers the others' settings
+
+
+def fuse_norms(model: nn.Module) -> None:
+    """For training on a CPU: each of the library's convolution blocks does its norm and its SiLU at once."""
+    block: Any
+    for block in model.modules():
+        if type(block).forward is tasks.Conv.forward and type(block.act) is nn.SiLU:
+            block.forward = partial(_fused, block)
+
+
+def _fused(block: Any, features: Tensor) -> Tensor:
+    return norm_silu(block.bn, block.conv(features))
+
+
+def assign_by_image(stock: Callable[..., Sequence[Tensor]], *batch: Tensor) -> Sequence[Tensor]:
+    """The library's assigner on each image alone, as it pads every image's objects to the most in the batch.
+
+    That pays on a CPU, once the pairs of objects and anchors outgrow its cache.
+    """
+    scores, boxes, anchors, labels, truths, real = batch
+    if not real.is_cpu or real.numel() * len(anchors) < CACHED_PAIRS:
+        return stock(*batch)
+    results, counts = [], (real[..., 0] * torch.arange(1, real.shape[1] + 1)).amax(dim=1).clamp(min=1).int()
+    for index, count in enumerate(counts.tolist()):
+        one = slice(index, index + 1)
+        objects = (part[one, :count] for part in (labels, truths, real))
+        results.append(stock(scores[one], boxes[one], anchors, *objects))
+    return [torch.cat(parts) for parts in zip(*results, strict=True)]
 
 
 def _set_classes(model: Any, count: int) -> None:
