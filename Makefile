@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long test-gpu lint install pins
+.PHONY: demo test test-long test-gpu lint install pins sizes
 
 demo: install
 	$(BIN)/raydet demo
@@ -21,6 +21,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+sizes: install
+	$(BIN)/python tools/sizes.py
 
 install: .venv/installed
 

@@ -31,19 +31,20 @@ def models(
 
     from raydet.config import ModelConfig
     from raydet.detectors.models import MODELS
-
-    if not name:  # before torch loads: the names are often all that is wanted
-        log.info("Building and running each of %s. Name one to measure only that.", ", ".join(MODELS))
-    from raydet.detectors.sizes import measure
+    from raydet.detectors.sizes import size_of
 
     rows: list[dict[str, Any]] = []
     options = {key: value for key, _, value in (setting.partition("=") for setting in settings or ())}
     status = Console(stderr=True)
     for each in track(
-        [name] if name else MODELS, "Measuring", console=status, disable=not status.is_terminal
+        [name] if name else MODELS,
+        "Measuring",
+        console=status,
+        transient=True,
+        disable=not status.is_terminal,
     ):
         try:
-            size = measure(ModelConfig.model_validate(options | {"name": each}), classes, oriented)
+            size = size_of(ModelConfig.model_validate(options | {"name": each}), classes, oriented)
             rows.append({"name": each, **asdict(size)})
         except ValidationError as error:
             raise UserError(f"Correct these settings:\n{describe(error)}") from None

@@ -111,7 +111,6 @@ def test_the_models_command_takes_settings_and_counts_flops():
     assert result.stdout.split()[-5:] == ["yolov8", "upright", "11,166,560", "11,166,544", "28.6"]
 
 
-@pytest.mark.long
 def test_the_models_command_lists_them_all():
     rows = json.loads(CliRunner().invoke(app, ["models", "--json"]).stdout)
     assert [row["name"] for row in rows] == list(MODELS)

@@ -15,6 +15,8 @@ UPRIGHT_TO_ROTATED = {
     "target_stds": [0.1, 0.1, 0.2, 0.2, 0.1],
 }
 
+NEEDS_E2CNN = "ReDet needs the e2cnn library. Install raydet with its extra: raydet[redet]."
+
 
 class RotatedFasterRCNN(TwoStage):
     """Faster R-CNN (Ren et al., 2015) whose head also regresses an angle."""

@@ -8,12 +8,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from raydet.detectors.mmrotate.comparisons import NEEDS_E2CNN
 from raydet.errors import UserError
 
 try:
     from e2cnn.nn import R2Conv, init
 except ImportError:
-    raise UserError("ReDet needs the e2cnn library. Install raydet with its extra: raydet[redet].") from None
+    raise UserError(NEEDS_E2CNN) from None
 
 
 class _Uncached(R2Conv):
