@@ -1,10 +1,11 @@
 """Rotated boxes in NumPy. `geometry` states the convention that all of raydet uses."""
 
-from raydet.boxes.detections import Detections
+from raydet.boxes.detections import Detections, all_upright
 from raydet.boxes.geometry import (
     Floats,
     Ints,
     as_written,
+    box_around,
     canonical,
     corners,
     from_polygon,
@@ -20,7 +21,9 @@ __all__ = [
     "Detections",
     "Floats",
     "Ints",
+    "all_upright",
     "as_written",
+    "box_around",
     "canonical",
     "corners",
     "from_polygon",

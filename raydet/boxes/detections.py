@@ -1,6 +1,6 @@
 """The one container for an image's boxes, whether labelled or predicted."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Self
@@ -65,8 +65,10 @@ class Detections:
     def __getitem__(self, rows: slice | NDArray[np.bool_] | Ints) -> Self:
         if isinstance(rows, np.ndarray) and rows.shape == self.labels.shape and rows.dtype == np.bool_:
             rows = rows.nonzero()[0]
-        taken = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"  # several times quicker than indexing
-        boxes = self.boxes.take(rows, axis=0) if taken else self.boxes[rows]
+        if isinstance(rows, np.ndarray) and rows.dtype.kind == "i":
+            boxes = self.boxes.take(rows, axis=0)  # several times quicker than indexing
+        else:
+            boxes = self.boxes[rows]
         return type(self)(boxes, self.labels[rows], self.scores[rows], self.difficult[rows], self.crowd[rows])
 
     def split(self, counts: Iterable[int]) -> list[Self]:
@@ -78,3 +80,8 @@ class Detections:
 
     def transform(self, matrix: Floats) -> Self:
         return replace(self, boxes=transform(self.boxes, matrix))
+
+
+def all_upright(images: Sequence[Detections]) -> list[Detections]:
+    """Each one's `upright`, which is far quicker for all at once."""
+    return Detections.concatenate(images).upright().split(map(len, images))

@@ -9,6 +9,9 @@ in `[-pi/2, pi/2)`, or in `[-pi/4, pi/4)` for a square. A tall upright box has t
 files and HTTP answers hold it `as_written`.
 """
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -62,12 +65,18 @@ def to_xyxy(boxes: Floats) -> Floats:
 
 def from_polygon(points: ArrayLike) -> Floats:
     """The (5,) box of least area around (K, 2) points."""
+    return canonical(box_around(np.ravel(points).tolist()))[0]
+
+
+def box_around(values: Sequence[float]) -> tuple[float, ...]:
+    """`from_polygon` of x, y, x, y and so on, in any of its forms. Without arrays it is far quicker."""
     import cv2  # slow to load, and most commands meet no polygon
 
-    points = np.asarray(points, dtype=np.float64).reshape(-1, 2)
-    origin = points.mean(axis=0)  # OpenCV works in float32
-    centre, sides, degrees = cv2.minAreaRect((points - origin).astype(np.float32))
-    return canonical([*(origin + centre), *sides, np.radians(degrees)])[0]
+    xs, ys = values[::2], values[1::2]
+    x0, y0 = sum(xs) / len(xs), sum(ys) / len(ys)  # OpenCV works in float32
+    points = np.array([(x - x0, y - y0) for x, y in zip(xs, ys, strict=True)], np.float32)
+    (x, y), (w, h), degrees = cv2.minAreaRect(points)
+    return x0 + x, y0 + y, w, h, math.radians(degrees)
 
 
 def upright(boxes: Floats) -> Floats:

@@ -57,7 +57,8 @@ class Learned(Section):
 def _clusters(pool: Pool, iou: float, trust: Floats) -> tuple[Stack, Floats]:
     """Each cluster's mean box and mean score, and its column of features."""
     says = pool.scores * trust[pool.members]
-    leaders, sums = np.empty(len(says), np.int64), np.zeros((len(says), 6))
+    leaders: Ints = np.empty(len(says), np.int64)
+    sums = np.zeros((len(says), 6))
     scores, overlaps = np.zeros((2, len(says), len(trust)))
     found = _gather(
         pool.frames,

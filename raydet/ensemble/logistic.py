@@ -46,7 +46,7 @@ def _newton(x: Floats, targets: Floats, offset: Floats, penalty: Floats) -> Floa
         soft = np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))  # several times quicker than logaddexp
         return soft.sum() - targets @ z + penalty @ weights**2 / 2, np.exp(z - soft)
 
-    weights = np.zeros(len(x))
+    weights: Floats = np.zeros(len(x))
     if len(targets) > MANY:  # a tenth of the rows lead most of the way
         weights = _newton(x[:, ::10].copy(), targets[::10], offset[::10], penalty)
     (loss, p), scaled = measure(weights), np.empty(x.shape, np.float32)  # the curvature only steers

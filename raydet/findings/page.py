@@ -18,6 +18,7 @@ from raydet.pages import data_url, write_html
 
 SIZE = (280, 210)  # of each picture
 MOST_OTHERS = 200  # of the parts that have no severity or are normal; every fault is shown
+MOST_PICTURED = 1000  # parts, at about 20 kB each: a browser can hardly open more
 
 
 def write_page(path: Path, found: Sequence[Finding], table: Severities, conditions: Conditions) -> None:
@@ -25,7 +26,7 @@ def write_page(path: Path, found: Sequence[Finding], table: Severities, conditio
     faults = sum(bool(one.reading.rank) for one in found)
     shown, by_file = found[: faults + MOST_OTHERS], defaultdict(list)
     pictures: dict[int, list[str]] = {}
-    for index, one in enumerate(shown):
+    for index, one in enumerate(shown[:MOST_PICTURED]):
         by_file[one.file].append(index)
     for file in filter(None, by_file):
         with suppress(UserError):  # its finding says why
@@ -38,6 +39,7 @@ def write_page(path: Path, found: Sequence[Finding], table: Severities, conditio
         found=found,
         shown=shown,
         faults=faults,
+        most_pictured=MOST_PICTURED,
         pictures=pictures,
         counts={name: counts[name] for name in [*(one.name for one in reversed(table)), None, NORMAL]},
         photos=len({one.row.image for one in found}),

@@ -45,7 +45,7 @@ class Thermogram:
             outline.min(0).clip(0, last).astype(int),
             np.ceil(outline.max(0)).clip(0, last).astype(int),
         )
-        rows, columns = np.mgrid[top:bottom, left:right]
+        rows, columns = np.arange(top, bottom)[:, None], np.arange(left, right)
         across, down = (columns + 0.5) * cell[0] - box[0], (rows + 0.5) * cell[1] - box[1]
         cos, sin = math.cos(box[4]), math.sin(box[4])
         within = (abs(across * cos + down * sin) <= box[2] / 2) & (

@@ -10,6 +10,7 @@ from raydet.metrics.matching import match_stacks
 from raydet.metrics.stack import Stack
 
 RESAMPLES = 1000
+STEPS = 100  # of a curve, for all draws at once: a longer one takes fewer draws at a time
 
 
 def gain_interval(
@@ -43,12 +44,20 @@ def resampled_map50(
         # Recall only moves at the scores of true detections, so the others are counted at the next of those.
         steps = np.unique(-own.scores[true])
         cells = np.searchsorted(steps, -own.scores) * blocks + block_of[boxes.images[own.rows]]
-        hits, tried = (
-            np.bincount(cells, rows, (len(steps) + 1) * blocks).reshape(-1, blocks)[:-1] @ draws.T
-            for rows in (true, counted)
+        by_block: Floats = np.stack(
+            [
+                np.bincount(cells, rows, (len(steps) + 1) * blocks).reshape(-1, blocks)[:-1].T
+                for rows in (true, counted)
+            ]
         )
-        precision = hits.cumsum(axis=0) / np.maximum(tried.cumsum(axis=0), 1)
-        envelope = np.maximum.accumulate(precision[::-1])[::-1]
-        total += (hits * envelope).sum(axis=0) / np.maximum(counts, 1)
+        areas = [_areas(part, by_block) for part in np.array_split(draws, len(steps) // STEPS + 1)]
+        total += np.concatenate(areas) / np.maximum(counts, 1)
         classes += counts > 0
     return total / np.maximum(classes, 1)
+
+
+def _areas(draws: Ints, by_block: Floats) -> Floats:
+    """Each draw's AP times its objects, from the (2, blocks, steps) true and counted detections."""
+    hits, tried = draws @ by_block
+    precision = hits.cumsum(axis=1) / np.maximum(tried.cumsum(axis=1), 1)
+    return (hits[:, ::-1] * np.maximum.accumulate(precision[:, ::-1], axis=1)).sum(axis=1)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from raydet.boxes import is_upright
+from raydet.boxes import Detections, all_upright, is_upright
 from raydet.data.classes import changed, check_changes, label_map, lookalikes, relabel
 from raydet.data.dataset import Dataset
 from raydet.data.faults import Faults, listing
@@ -114,9 +114,9 @@ def change_classes(dataset: Dataset, rename: Mapping[str, str], ignore: Collecti
     classes = tuple(sorted({name for name in names if name is not None}))
     labels = label_map(names, classes)
     objects = [relabel(sample.objects, labels) for sample in dataset.samples]
-    oriented = not all(is_upright(boxes.boxes).all() for boxes in objects)
+    oriented = not is_upright(Detections.concatenate(objects).boxes).all()
     samples = tuple(
-        replace(sample, objects=boxes if oriented else boxes.upright())
-        for sample, boxes in zip(dataset.samples, objects, strict=True)
+        replace(sample, objects=boxes)
+        for sample, boxes in zip(dataset.samples, objects if oriented else all_upright(objects), strict=True)
     )
     return Dataset(classes, samples, oriented, dataset.notes)

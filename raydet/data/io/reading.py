@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from raydet.boxes import from_polygon
+from raydet.boxes import box_around
 from raydet.data.dataset import Dataset
 from raydet.data.faults import Faults, LimitError, RefusalError, listing
 from raydet.data.io.collector import Collector
@@ -74,11 +74,11 @@ class Reading(Collector):
 
 def polygon_box(points: ArrayLike) -> Sequence[float]:
     """The smallest rectangle around x, y pairs."""
-    values = np.ravel(points)
+    values = np.ravel(points).tolist()
     if len(values) % 2 or len(values) < 6:
         raise ValueError(f"the polygon has {len(values)} numbers. Give x and y for three points or more.")
-    _check_range(values.tolist())
-    return from_polygon(values).tolist()
+    _check_range(values)
+    return box_around(values)
 
 
 def stated_size(width: float | None, height: float | None) -> tuple[int, int] | None:

@@ -7,7 +7,7 @@ import logging
 import re
 from pathlib import Path
 
-from raydet.boxes import from_polygon
+from raydet.boxes import box_around
 from raydet.data.dataset import Predictions
 from raydet.data.faults import Faults, listing, number
 from raydet.data.io.collector import Collector, box_between
@@ -47,7 +47,7 @@ def read_predictions(path: Path) -> Predictions:
                             f"too few values. Write image {' '.join(columns)}, with spaces between."
                         )
                     score, *values = map(number, cells, columns)
-                    box = from_polygon(values).tolist() if match["rotated"] else box_between(*values)
+                    box = box_around(values) if match["rotated"] else box_between(*values)
                     collector.add(collector.image(image), match["name"], box, score)
                 except ValueError as error:
                     faults.add(file, line, error)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from raydet.boxes import from_polygon
+from raydet.boxes import box_around
 from raydet.data.dataset import Predictions
 from raydet.data.faults import Faults, LimitError
 from raydet.data.io.collector import Collector
@@ -81,7 +81,7 @@ def _names(result: Result, classes: Mapping[int, str], legend: Legend, path: Pat
 
 def _box(result: Result, legend: Legend, path: Path) -> Sequence[float]:
     if result.poly:  # Ultralytics' rotated results have no `bbox`
-        return from_polygon(result.poly).tolist()
+        return box_around(result.poly)
     if not result.bbox:
         raise ValueError("it has no box. Give `bbox` as left, top, width and height.")
     x, y, w, h, *angle = result.bbox

@@ -70,7 +70,8 @@ def _read_blocks(table: Table) -> Collector:
         if not all(names):  # some rows only declare an image
             if any(any(compress(cells, map(not_, names))) for cells in numbers):
                 raise ValueError("a row has numbers, but no class.")
-            found, names, *numbers = (list(compress(cells, names)) for cells in (found, names, *numbers))
+            found = list(compress(found, names))
+            names, *numbers = (tuple(compress(cells, names)) for cells in (names, *numbers))
         *sides, scores = np.array(numbers, dtype=np.float64)
         boxes = (*sides[:4], np.radians(sides[4])) if "cx" in table.form else box_between(*sides)
         collector.add_found(found, list(map(label, names)), np.column_stack(boxes), scores)
