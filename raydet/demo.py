@@ -7,13 +7,13 @@ from typing import Any
 
 import requests
 
+from raydet.api_token import token_headers
 from raydet.data.pixels.scenes import write_scenes
 from raydet.errors import UserError
 from raydet.files import write_text
 from raydet.pipeline.conclude import SplitScores
 from raydet.pipeline.predict import predict
 from raydet.pipeline.run import run
-from raydet.serving.access import api_token
 from raydet.serving.server import serve
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Demo:
     answer: dict[str, Any]
 
 
-def run_demo(out: Path, time: str = "4m") -> Demo:
+def run_demo(out: Path, time: str) -> Demo:
     """Write scenes to `out/data`, the run to `out/run`, and pictures of its boxes to `out/drawn`."""
     data, mark = out / "data", out / ".raydet-demo"
     if out.exists() and not mark.exists() and (out.is_file() or any(out.iterdir())):
@@ -41,8 +41,7 @@ def run_demo(out: Path, time: str = "4m") -> Demo:
     predict(out / "run" / "bundle", images, out / "drawn" / "boxes.csv", draw_to=out / "drawn")
     with serve(out / "run" / "bundle", port=0) as server, requests.Session() as client:
         client.trust_env = False  # a proxy cannot reach this machine's loopback
-        if token := api_token():
-            client.headers["Authorization"] = f"Bearer {token}"
+        client.headers.update(token_headers())
         response = client.post(
             f"{server.url}/v1/detect", files={"image": images[0].read_bytes()}, timeout=120
         )

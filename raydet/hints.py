@@ -20,6 +20,7 @@ Format = Literal[
 ]
 Target = Literal["csv", "dota", "yolo", "yolo-obb", "coco", "label-studio"]  # the formats that are written
 CocoAngle = Literal["detectron2", "mmrotate"]
+LOCAL_FILES = "/data/local-files/?d="  # before an image's name, where Label Studio serves a folder
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from PIL import Image
 
 from raydet.alerts.cameras import host_of
 from raydet.alerts.rule import Sighting
+from raydet.api_token import TOKEN_VARIABLE, token_headers
 from raydet.data.pixels.images import Pixels, read_image
 from raydet.errors import UserError
 from raydet.storage import Location
@@ -63,8 +63,7 @@ class ServerAwayError(UserError):
 
 
 def _served(url: str) -> Detector:
-    token = os.environ.get("RAYDET_API_TOKEN", "").strip()
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    headers = token_headers()
 
     def ask(method: str, route: str, **options: Any) -> Any:
         try:
@@ -78,7 +77,7 @@ def _served(url: str) -> Detector:
                 f"the server at {host_of(url)} does not answer ({type(error).__name__})"
             ) from None
         kind = ServerAwayError if response.status_code in (502, 503, 504) else UserError
-        advice = ". Set RAYDET_API_TOKEN to its token" if response.status_code == 401 else ""
+        advice = f". Set {TOKEN_VARIABLE} to its token" if response.status_code == 401 else ""
         raise kind(f"the server at {host_of(url)} answers {response.status_code} {response.reason}{advice}")
 
     def look(content: bytes | Pixels) -> Look:

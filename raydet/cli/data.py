@@ -22,7 +22,7 @@ from raydet.cli.options import (
 )
 from raydet.cli.tables import print_table
 from raydet.errors import UserError
-from raydet.hints import Hints, Target
+from raydet.hints import LOCAL_FILES, Hints, Target
 
 if TYPE_CHECKING:
     from raydet.data.check import Check
@@ -99,7 +99,7 @@ def convert(
     min_score: Annotated[float, typer.Option(help="For label-studio: leave out weaker predictions.")] = 0,
     url_prefix: Annotated[
         str, typer.Option(help="For label-studio: what comes before an image's name in its address.")
-    ] = "/data/local-files/?d=",
+    ] = LOCAL_FILES,
     format: LabelFormat = None,
     encoding: Encoding = None,
     images: Images = None,

@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from raydet.cli.options import CocoAngle, Encoding, Ignore, Images, LabelFormat, Names, Rename, pairs
+from raydet.errors import UserError
+from raydet.hints import LOCAL_FILES
 
 
 def review(
@@ -20,7 +22,7 @@ def review(
     ] = None,
     url_prefix: Annotated[
         str, typer.Option(help="What comes before an image's name in its address in Label Studio.")
-    ] = "/data/local-files/?d=",
+    ] = LOCAL_FILES,
     format: LabelFormat = None,
     encoding: Encoding = None,
     images: Images = None,
@@ -33,20 +35,22 @@ def review(
     import raydet
     from raydet.data.io.legend import Legend
 
+    options = {
+        "top": top,
+        "rename": pairs(rename, "OLD=NEW"),
+        "ignore": ignore or (),
+        "url_prefix": url_prefix,
+    }
     if unlabelled:
-        result = raydet.review_unlabelled(path, source, out, top=top, url_prefix=url_prefix)
+        if any([split, format, encoding, images, names, coco_angle]):
+            raise UserError(
+                "--unlabelled takes all the images of a folder. Leave out the options that are about labels: "
+                "--split, --format, --encoding, --images, --names and --coco-angle."
+            )
+        result = raydet.review_unlabelled(path, source, out, **options)
     else:
-        result = raydet.review(
-            path,
-            source,
-            out,
-            split=split,
-            top=top,
-            rename=pairs(rename, "OLD=NEW"),
-            ignore=ignore or (),
-            legend=Legend(names, coco_angle, format=format, encoding=encoding, images=images),
-            url_prefix=url_prefix,
-        )
+        legend = Legend(names, coco_angle, format=format, encoding=encoding, images=images)
+        result = raydet.review(path, source, out, split=split, legend=legend, **options)
     reviewed = len(result.dataset.samples)
     kinds = Counter(one.kind for one in result.suspects[:top]).most_common()
     counts = ", ".join(f"{count} {kind}" for kind, count in kinds) or "nothing"

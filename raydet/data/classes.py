@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +42,16 @@ def changed(names: Sequence[str], rename: Mapping[str, str], ignore: Collection[
     return [None if name in ignore else rename.get(name, name) for name in names]
 
 
+def changed_towards(
+    classes: Collection[str], names: Sequence[str], rename: Mapping[str, str], ignore: Collection[str]
+) -> list[str | None]:
+    """`changed`, but for the names that are among `classes`: a run's own boxes are renamed already."""
+    return [
+        name if name in classes else new
+        for name, new in zip(names, changed(names, rename, ignore), strict=True)
+    ]
+
+
 def label_map(names: Sequence[str | None], classes: Sequence[str]) -> Ints:
     """Each name's index in `classes`, or -1 for None."""
     return np.array([-1 if name is None else classes.index(name) for name in names], dtype=np.int64)
@@ -50,5 +59,5 @@ def label_map(names: Sequence[str | None], classes: Sequence[str]) -> Ints:
 
 def relabel(found: Detections, new_labels: Ints) -> Detections:
     """Boxes under the labels of a `label_map`, without the ignored ones."""
-    labels = new_labels[found.labels]
-    return replace(found, labels=labels)[labels >= 0]
+    found = Detections(found.boxes, new_labels[found.labels], found.scores, found.difficult, found.crowd)
+    return found[found.labels >= 0] if -1 in new_labels else found

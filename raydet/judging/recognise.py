@@ -1,5 +1,6 @@
 """Telling a bundle or a run folder from saved predictions, without the imports that only those need."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from raydet.errors import UserError
@@ -9,9 +10,9 @@ if TYPE_CHECKING:
     from raydet.judging.sources import Source
 
 
-def find_source(location: Location) -> "Source | None":
-    """None if `location` is neither a bundle nor a run folder. A remote one is fetched."""
-    path = fetch(location)
+def find_source(location: Location, path: Path | None = None) -> "Source | None":
+    """None if `location` is neither a bundle nor a run folder. `path` is its copy, if it has been fetched."""
+    path = path or fetch(location)
     if not (path / "manifest.json").is_file() and not (path / "run.json").is_file():
         return None
     from raydet.judging.sources import Source

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from raydet.boxes import Detections
+from raydet.data.classes import changed, check_changes
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.io.convert import warn_of_lost_marks
-from raydet.data.io.formats.label_studio import LOCAL_FILES
 from raydet.data.io.labels import read_dataset
 from raydet.data.io.legend import Legend, sized_samples
 from raydet.data.io.paired import Paired
@@ -17,7 +17,9 @@ from raydet.data.pixels.similar import signatures
 from raydet.data.pixels.survey import ImageFacts, Survey
 from raydet.errors import UserError
 from raydet.files import new_folder
+from raydet.hints import LOCAL_FILES
 from raydet.judging.opinion import Opinion, opinions
+from raydet.judging.origin import BOXES
 from raydet.judging.recognise import find_source
 from raydet.judging.sources import Source, Translation
 from raydet.judging.suspects import Suspect, suspects, worth_labelling
@@ -63,10 +65,25 @@ def review(
 
 
 def review_unlabelled(
-    images: Path | str, source: Location, out: Path | str, *, top: int = 100, url_prefix: str = LOCAL_FILES
+    images: Path | str,
+    source: Location,
+    out: Path | str,
+    *,
+    top: int = 100,
+    rename: Mapping[str, str] = {},
+    ignore: Collection[str] = (),
+    url_prefix: str = LOCAL_FILES,
 ) -> Review:
-    """Choose the `top` images of a folder to label next, and write the list to the new folder `out`."""
+    """Choose the `top` images of a folder to label next, and write the list to the new folder `out`.
+
+    `rename` and `ignore` change the bundle's classes.
+    """
     bundle, survey = _source(source), Survey()
+    check_changes(bundle.bundle, bundle.fusion.classes, rename, ignore)
+    names = changed(bundle.fusion.classes, rename, ignore)
+    if not any(names):
+        raise UserError(f"{source}: every class is ignored. Keep at least one.")
+    to = Translation(bundle, list(dict.fromkeys(filter(None, names))), names)
     with new_folder(Path(out)) as folder:
         given, samples = sized_samples(Path(images)), []
         for sample, use, facts in zip(given, bundle.uses(given), survey.of(given), strict=True):
@@ -76,17 +93,16 @@ def review_unlabelled(
                 samples.append(Sample(sample.name, Detections.of(), sample.path, facts.size))
         if not samples:
             raise UserError(f"{images}: holds no readable image that is new to {source}. Give others.")
-        dataset = Dataset(bundle.fusion.classes, tuple(samples), bundle.fusion.oriented)
-        said = opinions(bundle.fusion, bundle.predict(samples))
+        dataset = Dataset(to.classes, tuple(samples), bundle.fusion.oriented)
+        said = [to.opinion(one, dataset.oriented) for one in opinions(bundle.fusion, bundle.predict(samples))]
         found = worth_labelling(said, signatures(samples, survey), top)
-        kept = [bundle.fusion.operating(one.found) for one in said]
-        write_worksheet(folder, dataset, found, kept, top, url_prefix, None)
+        write_worksheet(folder, dataset, found, _kept(said, to), top, url_prefix, None)
     return Review(dataset, found)
 
 
 def _wanted(paired: Paired, source: Source, split: str | None) -> Dataset:
     """The images of `split`, or all but test's. The run may have carved its test split out of the others."""
-    dataset, file = paired.dataset, source.run and source.run / "predictions" / "test" / "ensemble.csv"
+    dataset, file = paired.dataset, source.run and source.run / BOXES
     if "test" not in dataset.splits:
         tests = set(load_predictions(file).images) if file and file.exists() else set()
         if tests and tests <= {one.name for one in dataset.samples}:
@@ -97,7 +113,7 @@ def _wanted(paired: Paired, source: Source, split: str | None) -> Dataset:
     if not split and all(one.split == "test" for one in dataset.samples):
         raise UserError(f"{paired.source}: has only test images. To review those, give --split test.")
     rest = [None, *(one for one in dataset.splits if one != "test")]
-    return replace(paired, dataset=dataset).select([split] if split else rest)[0]
+    return replace(paired, dataset=dataset).images([split] if split else rest)
 
 
 def _held_out_opinions(source: Source, dataset: Dataset, to: Translation) -> tuple[Dataset, list[Opinion]]:

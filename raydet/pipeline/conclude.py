@@ -9,8 +9,9 @@ from pydantic import BaseModel, RootModel
 from raydet.bundle.folder import save_bundle
 from raydet.cluster.resources import Scaling
 from raydet.data.io.predictions import read_predictions, write_predictions
-from raydet.ensemble import fit_fallbacks, fit_fusion
+from raydet.ensemble.fit import fit_fallbacks, fit_with_held_out
 from raydet.files import write_text
+from raydet.judging.origin import write_origin
 from raydet.metrics import Scores, evaluate, own_thresholds
 from raydet.metrics.mistakes import Alarms, at_thresholds
 from raydet.pipeline.costs import measure
@@ -80,7 +81,7 @@ def _write_results(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping
     )
     facts, costs_from = measure(jobs, scalings, val, gpu)
     latency_ms = {name: one.latency_ms for name, one in facts.items() if one.latency_ms}
-    fusion = fit_fusion(val, found["val"], config, latency_ms)
+    fusion, held_out = fit_with_held_out(val, found["val"], config, latency_ms)
     log.info("The ensemble is %s: %s.", " + ".join(fusion.members), fusion.recipe)
     for name, why in fusion.selection.left_out.items():
         log.info("%s is left out: %s.", name, why)
@@ -120,10 +121,12 @@ def _write_results(plan: Plan, scalings: Mapping[str, Scaling], missing: Mapping
     if plan.config.data.folds:  # val's images have trained some fold too
         seen = dict.fromkeys(seen, "train")
     save_bundle(out / "bundle", chosen, fusion, fallbacks, plan.config.serve, seen)
+    if "test" in splits:
+        write_origin(out, plan.inputs.checksums("test"))
     test = (
         (splits["test"], found["test"]) if "test" in splits and scores["test"].ensemble.has_objects else None
     )
-    study = study_ensemble(fusion, config, (val, found["val"]), test, facts, costs_from)
+    study = study_ensemble(fusion, config, (val, found["val"]), test, facts, costs_from, held_out)
     write_report(
         out / "report.html", replace(study, missing=list(missing.values()), folds=plan.config.data.folds)
     )

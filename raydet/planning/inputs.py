@@ -173,6 +173,10 @@ class Inputs:
         own = ((self._images[one.name].sha256, use) for use in USES for one in self.labels.split(use).samples)
         return merged([*self.inherited.items(), *own])
 
+    def checksums(self, split: str) -> dict[str, str]:
+        """The SHA-256 of each of its images, by name."""
+        return {one.name: self._images[one.name].sha256 for one in self.labels.split(split).samples}
+
     def _content(self, sample: Sample) -> list[Any]:
         objects = sample.objects
         labels = [objects.boxes.round(6).tolist(), objects.labels.tolist(), objects.difficult.tolist()]

@@ -2,15 +2,13 @@
 
 import hmac
 import ipaddress
-import os
 from typing import Annotated
 
 from fastapi import Depends, HTTPException
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from raydet.api_token import TOKEN_VARIABLE, api_token
 from raydet.errors import UserError
-
-TOKEN_VARIABLE = "RAYDET_API_TOKEN"
 
 
 def check_exposure(host: str) -> None:
@@ -22,10 +20,6 @@ def check_exposure(host: str) -> None:
         raise UserError(
             f"Other machines can reach {host}. Set {TOKEN_VARIABLE} to a secret, or use 127.0.0.1."
         )
-
-
-def api_token() -> str:
-    return os.environ.get(TOKEN_VARIABLE, "").strip()
 
 
 async def authorised(

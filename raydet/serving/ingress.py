@@ -15,12 +15,13 @@ from fastapi import FastAPI
 from pydantic import ValidationError
 from ray import serve
 
+from raydet.api_token import TOKEN_VARIABLE
 from raydet.bundle.manifest import read_manifest
 from raydet.cluster.private import HEAD, serve_host
 from raydet.config import Section
 from raydet.errors import UserError
 from raydet.files import sha256, write_text
-from raydet.serving.access import TOKEN_VARIABLE, check_exposure
+from raydet.serving.access import check_exposure
 from raydet.serving.admission import unavailable
 from raydet.serving.api import make_api
 from raydet.serving.application import BundleApplication, Release

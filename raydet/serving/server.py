@@ -15,12 +15,13 @@ from pathlib import Path
 import ray.serve
 from ray.serve.handle import DeploymentHandle
 
+from raydet.api_token import api_token
 from raydet.bundle.manifest import read_manifest
 from raydet.cluster.private import in_ray_job
 from raydet.cluster.start import connected
 from raydet.errors import UserError
 from raydet.serving import ingress
-from raydet.serving.access import api_token, check_exposure
+from raydet.serving.access import check_exposure
 from raydet.serving.application import DECODING_SECONDS, QUIET, refusal
 from raydet.serving.placement import place, settings_for
 from raydet.storage import Location, fetch, is_remote, list_remote

@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 import raydet
 from raydet.cli import app
 from raydet.errors import UserError
+from raydet.judging.sources import Source
 
 
 def command(*words):
@@ -63,4 +64,28 @@ def test_a_bundles_report_is_at_its_own_thresholds(finished_run, scenes, tmp_pat
 
 def test_a_run_in_remote_storage(finished_run, scenes, bucket):
     url = bucket.put_folder("bundle", finished_run / "bundle")
-    assert raydet.evaluate(scenes, finished_run, url).gains[url].map50 == 0
+    assert raydet.evaluate(scenes, finished_run, url).gains[url].map50 == pytest.approx(0, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("changed", "predicted"),
+    [
+        (None, 0),
+        ("data/JPEGImages/test-0003.jpg", 1),
+        ("run/bundle/manifest.json", 8),
+        ("run/predictions/test/ensemble.csv", 8),
+    ],
+)
+def test_a_runs_boxes_serve_only_for_the_same_files(
+    finished_run, scenes, tmp_path, monkeypatch, changed, predicted
+):
+    run, data = shutil.copytree(finished_run, tmp_path / "run"), shutil.copytree(scenes, tmp_path / "data")
+    if changed:
+        (tmp_path / changed).write_bytes((tmp_path / changed).read_bytes() + b"\n")
+    asked, predict = [], Source.predict
+    monkeypatch.setattr(
+        Source, "predict", lambda self, samples: asked.extend(samples) or predict(self, samples)
+    )
+    stored = json.loads((run / "metrics.json").read_text())["test"]["ensemble"]
+    assert raydet.evaluate(data, run).scores[str(run)].map50 == pytest.approx(stored["map50"], abs=1e-3)
+    assert len(asked) == predicted

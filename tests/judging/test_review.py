@@ -108,3 +108,24 @@ def test_a_carved_test_split_is_left_out_and_the_tasks_keep_the_files_classes(fi
     back = raydet.read_dataset(tmp_path / "val/tasks.json")
     names = [back.classes[label] for objects in back.truth for label in objects.labels]
     assert sorted(names) == sorted(labels["class"].dropna())
+
+
+def test_unlabelled_images_take_changed_classes_but_no_split(finished_run, scenes, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for file in sorted(scenes.glob("JPEGImages/test-*.jpg"))[:3]:
+        shutil.copy(file, folder)
+
+    def chiefs(out, *options):
+        words = ["data", "review", folder, finished_run, "--unlabelled", "--out", tmp_path / out, *options]
+        CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+        return set(pd.read_csv(tmp_path / out / "review.csv").found_class.dropna())
+
+    name = min(chiefs("plain"))
+    assert "part" in chiefs("renamed", "--rename", f"{name}=part")
+    assert name not in chiefs("ignored", "--ignore", name)
+    for options, message in (
+        (("--split", "val"), "Leave out the options"),
+        (("--ignore", "x"), "no class 'x'"),
+    ):
+        with pytest.raises(UserError, match=message):
+            chiefs("refused", *options)

@@ -15,7 +15,7 @@ from raydet.data.io.paired import MOST, Paired
 from raydet.data.pixels.images import image_size
 from raydet.errors import UserError
 from raydet.files import encoded_as, new_folder, protect
-from raydet.hints import Target
+from raydet.hints import LOCAL_FILES, Target
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def convert_files(
     carve: bool = False,
     predictions: Path | None = None,
     min_score: float = 0,
-    url_prefix: str = label_studio.LOCAL_FILES,
+    url_prefix: str = LOCAL_FILES,
 ) -> Dataset:
     """Write the labels at `path` in another format, and return them.
 
@@ -90,9 +90,7 @@ def _protect_images(dataset: Dataset, out: Path) -> None:
     protect((sample.path for sample in dataset.samples if sample.path), out)
 
 
-def write_dataset(
-    dataset: Dataset, to: Target, out: Path, url_prefix: str = label_studio.LOCAL_FILES
-) -> None:
+def write_dataset(dataset: Dataset, to: Target, out: Path, url_prefix: str = LOCAL_FILES) -> None:
     """Write one file, or a new folder that also holds copies of the images. It appears when it is whole."""
     if to == "csv":
         return csv.write_labels(out, sized(dataset, needed=False))

@@ -1,12 +1,12 @@
 """Labels and saved predictions, read together and cut to one split."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from raydet.boxes import Detections
+from raydet.boxes import Detections, all_upright
 from raydet.data.classes import check_changes
 from raydet.data.dataset import SPLIT_NAMES, Dataset, Predictions
 from raydet.data.faults import listing
@@ -75,6 +75,11 @@ class Paired:
 
     def select(self, splits: Sequence[str | None]) -> tuple[Dataset, dict[str, list[Detections]]]:
         """The images of `splits`, or all if it is empty, and each member's boxes for them."""
+        dataset = self.images(splits)
+        return dataset, self.boxes(dataset)
+
+    def images(self, splits: Sequence[str | None]) -> Dataset:
+        """Those of `splits`, or all if it is empty."""
         splits = [split and SPLIT_NAMES.get(split.lower(), split) for split in splits]
         if absent := [split for split in splits if split and split not in self.dataset.splits]:
             fix = (
@@ -84,10 +89,16 @@ class Paired:
             )
             raise UserError(f"{self.source}: has no {absent[0]!r} split. {fix}.")
         samples = tuple(sample for sample in self.dataset.samples if not splits or sample.split in splits)
-        where = " and ".join(split or "unsplit" for split in splits) or "labelled"
         if all(sample.objects.difficult.all() for sample in samples):
-            raise UserError(f"{self.source}: the {where} images have no objects to find. Give some that do.")
-        found = {}
+            raise UserError(
+                f"{self.source}: the {self._named(splits)} images have no objects to find. Give some that do."
+            )
+        return replace(self.dataset, samples=samples)
+
+    def boxes(self, dataset: Dataset) -> dict[str, list[Detections]]:
+        """Each member's, for some of the `images`."""
+        samples, found, empty = dataset.samples, {}, Detections.of()
+        where = self._named(dict.fromkeys(sample.split for sample in samples))
         for name, images in self.members.items():
             others = len(images.keys() - {sample.name for sample in samples})
             if others and others == len(images):
@@ -99,9 +110,12 @@ class Paired:
             if (named := len(images) - others) < MOST * len(samples):
                 message = "%s: names only %d of the %d %s images. All objects in the others count as missed."
                 log.warning(message, name, named, len(samples), where)
-            boxes = [images.get(sample.name, Detections.of()) for sample in samples]
-            found[name] = boxes if self.dataset.oriented else [one.upright() for one in boxes]
-        return replace(self.dataset, samples=samples), found
+            boxes = [images.get(sample.name, empty) for sample in samples]
+            found[name] = boxes if self.dataset.oriented else all_upright(boxes)
+        return found
+
+    def _named(self, splits: Iterable[str | None]) -> str:
+        return " and ".join(split or "unsplit" for split in splits if self.dataset.splits) or "labelled"
 
 
 def _unlabelled(predictions: Predictions, classes: Sequence[str]) -> list[str]:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from raydet.boxes import Detections
-from raydet.data.classes import changed, label_map, relabel
+from raydet.boxes import Detections, all_upright
+from raydet.data.classes import changed_towards, label_map, relabel
 from raydet.data.dataset import Dataset, Predictions
 from raydet.data.faults import Faults, listing
 from raydet.data.io.archives import unpacked
@@ -69,16 +69,16 @@ def read_predictions(path: Path, dataset: Dataset) -> list[Detections]:
     """The boxes for each of `dataset.samples`. An image or a class that it lacks is an error."""
     names = [sample.name for sample in dataset.samples]
     found = align(load_predictions(path, Legend(samples=dataset.samples)), names, dataset.classes)
-    boxes = [found.get(name, Detections.of()) for name in names]
-    return boxes if dataset.oriented else [image.upright() for image in boxes]
+    empty = Detections.of()
+    boxes = [found.get(name, empty) for name in names]
+    return boxes if dataset.oriented else all_upright(boxes)
 
 
 def rename_classes(
     predictions: Predictions, classes: Collection[str], rename: Mapping[str, str], ignore: Collection[str]
 ) -> Predictions:
-    """Change the classes that are not among `classes` yet: a run's own predictions are renamed already."""
-    rename = {old: new for old, new in rename.items() if old not in classes}
-    names = changed(predictions.classes, rename, [name for name in ignore if name not in classes])
+    """Change the classes that are not among `classes` yet."""
+    names = changed_towards(classes, predictions.classes, rename, ignore)
     kept = tuple(sorted({name for name in names if name is not None}))
     labels = label_map(names, kept)
     images = {name: relabel(found, labels) for name, found in predictions.images.items()}

@@ -19,8 +19,8 @@ from raydet.data.io.json import Entry, read_json
 from raydet.data.io.reading import Reading, polygon_box, stated_size
 from raydet.data.names import stem
 from raydet.files import write_text
+from raydet.hints import LOCAL_FILES
 
-LOCAL_FILES = "/data/local-files/?d="
 UPLOADED = re.compile(r"/?(?:data/)?upload/(?:\d+/)?((?:[0-9a-f]{8}-)?(.+))")
 SHAPES = ("rectangle", "polygon", "ellipse")
 
