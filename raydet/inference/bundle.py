@@ -96,5 +96,8 @@ class Bundle:
     def predict_batch(self, images: Sequence[Pixels], min_score: float | None = None) -> list[Detections]:
         if not images:
             return []
-        found = {key: member.predict_batch(images) for key, member in self.views.items()}
-        return [self.fusion.operating(fused, min_score) for fused in self.fusion.apply_all(found)]
+        return [self.fusion.operating(fused, min_score) for fused in self.fusion.apply_all(self.raw(images))]
+
+    def raw(self, images: Sequence[Pixels]) -> dict[str, list[Detections]]:
+        """Each view's boxes for each image, before they are calibrated and fused."""
+        return {key: member.predict_batch(images) for key, member in self.views.items()}

@@ -78,8 +78,8 @@ class Source:
         starts = range(0, len(samples), AT_ONCE)
         for start in track(starts, "Predicting", console=console, disable=not console.is_terminal):
             images = [bundle.read(one.path) for one in samples[start : start + AT_ONCE] if one.path]
-            for key, member in bundle.views.items():
-                found[key] += member.predict_batch(images)
+            for key, boxes in bundle.raw(images).items():
+                found[key] += boxes
         return found
 
     def translation(
