@@ -1,4 +1,4 @@
-"""A training step beside stock MMRotate's, and an epoch beside Ultralytics' trainer's."""
+"""A training step beside stock MMRotate's, an epoch beside Ultralytics' trainer's, and loading tiles."""
 
 import os
 import queue
@@ -20,6 +20,7 @@ STOCK_CONFIGS = {
 CLASSES, SIDE, BATCH, OBJECTS = 15, 512, 2, 20
 RATE = 1e-5  # small, so that every timed step does the same work
 EPOCH_IMAGES = 64
+PHOTOS, PHOTO_SIZE = 3, (6000, 4000)
 GPU_WARM_UP, GPU_EPOCHS = 30, 10  # epochs; `measure` warms up with another 10
 
 
@@ -96,13 +97,17 @@ def stock_step(name: str, setting: Setting) -> Work:
 
 
 def our_epoch(precision: str, setting: Setting) -> Work:
+    """On `--thermal`, or else on generated scenes."""
     from raydet.data.io.labels import read_dataset
     from raydet.data.pixels.resize import Resize
+    from raydet.data.pixels.scenes import write_scenes
     from raydet.detectors.protocol import as_input
-    from raydet.training.batches import Cache, Epoch, stream
+    from raydet.training.batches import Epoch, stream
+    from raydet.training.cache import Cache
 
-    assert setting.thermal
-    train = read_dataset(setting.thermal).split("train")
+    if not (setting.thermal or (setting.scratch / "scenes").exists()):
+        write_scenes(setting.scratch / "scenes", {"train": EPOCH_IMAGES}, size=640)
+    train = read_dataset(setting.thermal or setting.scratch / "scenes").split("train")
     train = replace(
         train, samples=train.samples[:: max(len(train.samples) // EPOCH_IMAGES, 1)][:EPOCH_IMAGES]
     )
@@ -189,6 +194,46 @@ def stock_epoch(setting: Setting) -> Work:
     return _warmed(work, setting)
 
 
+def load_tiles(epoch: str | None, setting: Setting) -> Work:
+    """An epoch's batches, as of a data set so large that none of its tiles is held in memory."""
+    from raydet.config import TrainConfig
+    from raydet.data.pixels.resize import Resize
+    from raydet.data.pixels.tiles import Tiling
+    from raydet.training.batches import Epoch
+    from raydet.training.cache import Cache, Decoded
+    from raydet.training.memory import keep_freed_memory
+
+    keep_freed_memory()
+    photos, tiling = _photos(setting.scratch), Tiling(size=1024, overlap=0.25)
+    kept = Decoded(photos.samples if epoch else ())
+
+    def work() -> list[np.ndarray]:
+        decoded = Decoded(photos.samples) if epoch == "first" else kept
+        batches = Epoch(photos, Resize(), TrainConfig(), 1, tiling=tiling, cache=Cache(0), decoded=decoded)
+        return [batches[step][0][:, ::64, ::64].numpy().astype(int) for step in range(len(batches))]
+
+    return work
+
+
+def _photos(folder: Path) -> Any:
+    """Generated JPEGs, with grain so that they are as large as a camera's, and 8 boxes each."""
+    import cv2
+
+    from raydet.boxes import Detections
+    from raydet.data.dataset import Dataset, Sample
+
+    samples = []
+    for seed in range(PHOTOS):
+        if not (path := folder / f"{seed}.jpg").exists():
+            rng = np.random.default_rng(seed)
+            image = cv2.resize(rng.integers(230, size=(400, 600, 3), dtype=np.uint8), PHOTO_SIZE)
+            image += rng.integers(16, size=(*PHOTO_SIZE[::-1], 1), dtype=np.uint8)
+            cv2.imwrite(str(path), image, [cv2.IMWRITE_JPEG_QUALITY, 90])
+        boxes = random_boxes(8, PHOTO_SIZE[1], seed) * [PHOTO_SIZE[0] / PHOTO_SIZE[1], 1, 1, 1, 1]
+        samples.append(Sample(path.name, Detections.of(boxes), path, PHOTO_SIZE))
+    return Dataset(("object",), tuple(samples), oriented=True)
+
+
 PRECISIONS = {"raydet": "auto", "raydet, fp32": "fp32"}
 CASES = {
     **{
@@ -204,7 +249,12 @@ CASES = {
         {side: partial(our_epoch, precision) for side, precision in PRECISIONS.items()},
         {"ultralytics": stock_epoch},
         tolerance=None,  # each draws its own views; docs/speed.md compares what they learn
-        needs=("thermal",),
+        repeats=3,
+    ),
+    "tiles-24mp": Case(
+        {"raydet, first epoch": partial(load_tiles, "first"), "raydet, later": partial(load_tiles, "later")},
+        {"decoding for each tile": partial(load_tiles, None)},
+        tolerance=0,
         repeats=1,
     ),
 }

@@ -21,6 +21,8 @@ from raydet.ops.weighted_rows import kernel
 MOST_THREADS = 2  # the kernels use one, so with more PyTorch's own are quicker
 PIXELS = 8  # in a row, at most
 RUN = 64  # rows that are summed in fp32, before their sum joins the total in fp64
+SIGMOID_TOP = 4.37031013e-11, 1.15627324e-07, 6.08574865e-05, 8.51377133e-03, 2.48287947e-01
+SIGMOID_BOTTOM = 6.1024739e-13, 5.76102137e-09, 6.29106785e-06, 1.70198817e-03, 1.16817657e-01, 9.93151921e-01
 
 f32 = np.float32
 inlined = njit(error_model="numpy", fastmath={"contract"}, forceinline=True)
@@ -170,12 +172,11 @@ def _like(stored: Any, value: Any) -> Any:
 
 @inlined
 def _sigmoid(z: Any) -> Any:
-    """To fp32's precision. The C library's exp would keep the loops from running as SIMD."""
-    power = z * f32(-1 / math.log(2))
-    power = power if power < f32(64) else f32(64)  # also for NaN
-    power = power if power > f32(-64) else f32(-64)
-    whole = np.rint(power)
-    t = (power - whole) * f32(math.log(2))
-    series = f32(1 / 24) + t * (f32(1 / 120) + t * f32(1 / 720))
-    series = f32(1) + t * (f32(1) + t * (f32(1 / 2) + t * (f32(1 / 6) + t * series)))
-    return f32(1) / (f32(1) + series * np.int32((np.int32(whole) + 127) << 23).view(f32))
+    """Eigen's rational approximation, good to 1e-7. With exp, the loops would not run as SIMD."""
+    z = min(max(z, f32(-18)), f32(18))
+    square, top, bottom = z * z, f32(SIGMOID_TOP[0]), f32(SIGMOID_BOTTOM[0])
+    for factor in SIGMOID_TOP[1:]:
+        top = top * square + f32(factor)
+    for factor in SIGMOID_BOTTOM[1:]:
+        bottom = bottom * square + f32(factor)
+    return f32(0.5) + z * top / bottom

@@ -1,14 +1,14 @@
 """An epoch's batches. Seed, epoch and position decide every view, whatever the workers or restarts."""
 
 import math
-from collections.abc import Callable, Generator, Hashable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from raydet.boxes import Detections, Floats, Ints
+from raydet.boxes import Detections, Ints
 from raydet.config import TrainConfig
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.pixels.augment import Labelled, augment
@@ -16,23 +16,22 @@ from raydet.data.pixels.crowds import without_crowds
 from raydet.data.pixels.images import Pixels, read_image
 from raydet.data.pixels.levels import Levels
 from raydet.data.pixels.resize import Resize, stack
-from raydet.data.pixels.tiles import Tiling, cut, for_training, objects_in, windows
+from raydet.data.pixels.tiles import Tiling, for_training, objects_in, windows
+from raydet.training.cache import Cache, Decoded, Resized
 
 Batch = tuple[torch.Tensor, list[Detections]]
 Item = tuple[Sample, Ints | None]  # an image, or a tile of it
-Resized = tuple[Pixels, Detections, Floats]  # with the objects of the whole image, and the resizing's matrix
 Mistakes = Mapping[str, Detections]  # the boxes that were found on empty images, by their names
 
 DECOY = -1  # the label of a mistake, which draws crops to itself as an object does
 SMALL_MISTAKE = 0.02  # the score that an image is taken to have at least, so that none is never shown
-CACHE_BYTES = 1 << 29  # in each process
 
 
 class Epoch(torch.utils.data.Dataset[Batch]):
     """One worker's share of each batch. Every image is shown, and the last batch is filled with repeats.
 
     With `config.empty_share`, only some empty images are shown, and those with `mistakes` most often.
-    Epochs that are given one `cache` keep the first resized images in it.
+    Epochs that are given one `cache` keep the first resized images in it, and read tiles from `decoded`.
     """
 
     def __init__(
@@ -46,12 +45,13 @@ class Epoch(torch.utils.data.Dataset[Batch]):
         tiling: Tiling | None = None,
         levels: Levels = None,
         mistakes: Mapping[str, Detections] = {},
-        cache: "Cache | None" = None,
+        cache: Cache | None = None,
+        decoded: Decoded | None = None,
     ) -> None:
         self.dataset, self.resize, self.config, self.epoch = dataset, resize, config, epoch
         rng = np.random.default_rng([config.seed, epoch])
         self.levels, self.items = levels, _shown(_items(dataset, tiling, rng), config, mistakes, rng)
-        self.mistakes, self.cache = mistakes, cache or Cache()
+        self.mistakes, self.cache, self.decoded = mistakes, cache or Cache(), decoded or Decoded()
         self.order = rng.permutation(len(self.items))
         steps = math.ceil(len(self.items) / config.batch_size)
         self.positions = np.arange(steps * config.batch_size).reshape(steps, workers, -1)[:, rank]
@@ -74,32 +74,18 @@ class Epoch(torch.utils.data.Dataset[Batch]):
     def _read(self, index: int) -> Labelled:
         sample, window = self.items[index]
         key = sample.name, None if window is None else window.tobytes()
-        image, objects, matrix = self.cache.get(key, lambda: self._resized(sample, window))
+        image, matrix = self.cache.get(key, lambda: self._resized(sample, window))
+        objects = sample.objects[~sample.objects.crowd]
         if mistakes := self.mistakes.get(sample.name):
             objects = replace(mistakes, labels=np.full(len(mistakes), DECOY))
         return image, (objects if window is None else objects_in(objects, window)).transform(matrix)
 
     def _resized(self, sample: Sample, window: Ints | None) -> Resized:
-        assert sample.path, "checked before training"
-        image, objects = without_crowds(read_image(sample.path, self.levels), sample.objects)
-        image, matrix = self.resize.apply(image if window is None else cut(image, window).copy())
-        return image, objects, matrix
+        def decode() -> Pixels:
+            assert sample.path, "checked before training"
+            return without_crowds(read_image(sample.path, self.levels), sample.objects)[0]
 
-
-class Cache:
-    """It never drops an image for another: under a shuffle, that would gain nothing."""
-
-    def __init__(self) -> None:
-        self.held: dict[Hashable, Resized] = {}
-        self.room = CACHE_BYTES
-
-    def get(self, key: Hashable, make: Callable[[], Resized]) -> Resized:
-        if key in self.held:
-            return self.held[key]
-        made = make()
-        if made[0].nbytes <= self.room:
-            self.held[key], self.room = made, self.room - made[0].nbytes
-        return made
+        return self.resize.apply(decode() if window is None else self.decoded.tile(sample, window, decode))
 
 
 def stream(
@@ -112,7 +98,13 @@ def stream(
     """
     gpu = device.type == "cuda"
     helpers = min(torch.get_num_threads() - 1, 8) if gpu else 0
-    yield from DataLoader(_Epochs(epoch, numbers), batch_size=None, num_workers=helpers, pin_memory=gpu)
+    yield from DataLoader(
+        _Epochs(epoch, numbers),
+        batch_size=None,
+        num_workers=helpers,
+        pin_memory=gpu,
+        multiprocessing_context="fork" if helpers else None,  # they inherit the file of decoded images
+    )
 
 
 class _Epochs(torch.utils.data.Dataset[Batch]):
@@ -129,6 +121,11 @@ class _Epochs(torch.utils.data.Dataset[Batch]):
         if self.current.epoch != self.numbers[place]:
             self.current = self.epoch(self.numbers[place])
         return self.current[step]
+
+
+def tiled(dataset: Dataset, tiling: Tiling | None) -> list[Sample]:
+    """The images that are cut into several tiles."""
+    return [one for one in dataset.samples if tiling and one.size and max(one.size) > tiling.size]
 
 
 def _items(dataset: Dataset, tiling: Tiling | None, rng: np.random.Generator) -> list[Item]:

@@ -24,7 +24,8 @@ from raydet.inference.spec import MemberSpec, Suppression
 from raydet.inference.weights import load_detector, save_weights
 from raydet.metrics import Scores, evaluate
 from raydet.training import group
-from raydet.training.batches import Batch, Cache, Epoch, Mistakes, steps_per_epoch, stream
+from raydet.training.batches import Batch, Epoch, Mistakes, steps_per_epoch, stream, tiled
+from raydet.training.cache import Cache, Decoded
 from raydet.training.folder import History
 from raydet.training.job import Job
 from raydet.training.learner import Learner
@@ -115,7 +116,10 @@ class _Training:
     def run(self) -> Detector:
         """Returns the best epoch's detector, or at a pause the last one's."""
         job, learner, cache = self.job, self.learner, Cache()
-        with closing(Progress(job, self.session, self.steps, learner.steps + 1)) as progress:
+        with (
+            closing(Progress(job, self.session, self.steps, learner.steps + 1)) as progress,
+            closing(Decoded(tiled(self.train, job.spec.tiling))) as decoded,
+        ):
             while epochs := self._epochs_to_come():
                 views = partial(
                     Epoch,
@@ -128,6 +132,7 @@ class _Training:
                     levels=job.spec.levels,
                     mistakes=(mistakes := self.mistakes),
                     cache=cache,
+                    decoded=decoded,
                 )
                 with closing(stream(views, epochs, self.device)) as batches:
                     while self._epochs_to_come() and self.mistakes is mistakes:
