@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+THREADS ?= 8
 
 .PHONY: demo test test-long test-gpu lint install pins sizes
 
@@ -13,8 +14,9 @@ test-long: install
 	$(BIN)/pytest -m long
 
 test-gpu: install
-	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('error: PyTorch finds no GPU.')"
-	$(BIN)/pytest tests/ops tests/detectors tests/training -k "cuda or gpu or overfits or stream"
+	$(BIN)/python -c "import sys, raydet.devices as d; d.pick_gpus() or sys.exit('error: PyTorch can use no GPU.')"
+	$(BIN)/pytest tests/test_devices.py tests/ops tests/detectors tests/training -k "cuda or gpu or overfits or stream"
+	$(BIN)/python -m benchmarks epoch-yolov8n predict-yolov8n --device cuda --threads $(THREADS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -48,6 +48,9 @@ class Committee(Detector):
     def graphs(self) -> list[tuple[nn.Module, str]]:
         return [graph for copy in self.copies for graph in copy.graphs()]
 
+    def exact_methods(self) -> list[tuple[nn.Module, str]]:
+        return [method for copy in self.copies for method in copy.exact_methods()]
+
     def initialise(self, pretrained: bool | Path) -> bool:
         return sum(copy.initialise(pretrained) for copy in self.copies) > 0
 

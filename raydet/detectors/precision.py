@@ -27,5 +27,14 @@ def use_half(detector: Detector, device: torch.device, dtype: torch.dtype) -> No
 
         return call
 
+    def exact(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            with torch.autocast(device.type, enabled=False):
+                return method(*tree_map_only(Tensor, Tensor.float, args))
+
+        return call
+
+    for part, name in detector.exact_methods():
+        setattr(part, name, exact(getattr(part, name)))
     for part in detector.dense_parts():
         part.forward = halved(part.forward)

@@ -75,6 +75,10 @@ class Detector(nn.Module, ABC):
         """The layers that `train.backbone_rate` applies to."""
         return nn.Module()
 
+    def exact_methods(self) -> list[tuple[nn.Module, str]]:
+        """The methods that do box arithmetic inside `dense_parts`, and so must stay in fp32."""
+        return []
+
     def replayable(self) -> nn.Module | None:
         """A part that a CUDA graph can record: it is called once a step, on the images, and never syncs."""
         return None

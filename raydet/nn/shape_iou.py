@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from raydet.ops.iou import differentiable_iou
+from raydet.ops.upload import upload
 
 EPSILON = 1e-9
 
@@ -17,7 +18,7 @@ def shape_iou_loss(boxes: Tensor, targets: Tensor, power: float = 0) -> Tensor:
     shift, sides, wanted = boxes[:, :2] - targets[:, :2], boxes[:, 2:4], targets[:, 2:4]
     if boxes.shape[1] == 5:
         angle, turn = targets[:, 4:], boxes[:, 4:] - targets[:, 4:]
-        shift = shift * angle.cos() + shift.flip(1) * angle.sin() * shift.new_tensor([1, -1])
+        shift = shift * angle.cos() + shift.flip(1) * angle.sin() * upload([1, -1], shift)
         sides = sides * turn.cos().abs() + sides.flip(1) * turn.sin().abs()
     # An error along the width takes the height's weight, and the reverse.
     weights = 2 * (power * (wanted + EPSILON).log()).softmax(dim=1).flip(1)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from raydet.ops.bilinear import pixel_table, sample_means
 from raydet.ops.precision import widen
+from raydet.ops.upload import upload
 
 # Where sampling follows a RoI's size, one diverged box must not exhaust the memory.
 MOST_SAMPLES_ACROSS = 512
@@ -53,11 +54,11 @@ def pyramid_roi_align_rotated(
     table, rois = pixel_table(pyramid), widen(rois.detach())
     starts = accumulate((len(m) * (m.shape[2] + 2) * (m.shape[3] + 2) for m in pyramid[:-1]), initial=0)
     layout = [(start, *m.shape[2:]) for start, m in zip(starts, pyramid, strict=True)]
-    start, height, width = rois.new_tensor(layout, dtype=torch.int32)[levels].T
+    start, height, width = upload(layout, rois, torch.int32)[levels].T
     first_row = start + rois[:, 0].int() * (height + 2) * (width + 2)
     images = torch.stack([first_row, height, width], dim=1)
 
-    scale = rois.new_tensor(spatial_scales)[levels, None]
+    scale = upload(spatial_scales, rois)[levels, None]
     centres, sides, angles = rois[:, 1:3] * scale, rois[:, 3:5] * scale, rois[:, 5:]
     centres, sides = (centres - 0.5, sides) if aligned else (centres, sides.clamp(min=1))
     boxes = torch.cat([centres, sides, angles if clockwise else -angles], dim=1)
@@ -66,7 +67,7 @@ def pyramid_roi_align_rotated(
         crops = _pool(table, images, boxes, bins, [max(sampling_ratio, 1)] * 2)
     else:
         spans = sides.flip(1).nan_to_num(0).clamp(0, MOST_SAMPLES_ACROSS)
-        grids = (spans / spans.new_tensor(bins)).ceil().long()
+        grids = (spans / upload(bins, spans)).ceil().long()
         crops = table[:1].expand(len(rois), *bins, -1) * 0  # a RoI without area has no samples
         for grid in grids[grids.all(dim=1)].unique(dim=0):
             alike = (grids == grid).all(dim=1)

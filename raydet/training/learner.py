@@ -17,7 +17,7 @@ from raydet.training.average import Average
 from raydet.training.optimizer import make_optimizer, make_skippable, rate, with_defaults
 from raydet.training.passes import Passes
 
-GPU_CHECK_STEPS = 50
+CHECK_EVERY = {"cpu": 1, "cuda": 50}  # steps
 
 
 class Learner:
@@ -28,7 +28,7 @@ class Learner:
         self.steps, self.steps_per_epoch = 0, steps_per_epoch
         self.first, self.passed = first, float(first)  # steps of the schedule; see `hurry`
         self._average = Average(detector)  # before `use_half`: it stays fp32
-        dtype = half_type(self.device) if config.precision == "auto" else None
+        self.dtype = dtype = half_type(self.device) if config.precision == "auto" else None
         if self.device.type == "cpu":
             detector.speed_up_on_cpu(own_norms=not config.sync_norm or group.size() == 1)
             if not dtype:
@@ -46,7 +46,6 @@ class Learner:
         self._trained = [parameter for parameter in detector.parameters() if parameter.requires_grad]
         self.passes = Passes(detector, config, self.device)
         self._diverged = torch.zeros((), device=self.device)  # 1 from the first step that was not finite
-        self._check_every = 1 if self.device.type == "cpu" else GPU_CHECK_STEPS
 
     @property
     def average(self) -> Detector:
@@ -120,7 +119,7 @@ class Learner:
         self.detector.after_step()
         self.steps += 1
         self.passed += 1
-        if self.steps % self._check_every == 0:
+        if self.steps % CHECK_EVERY[self.device.type] == 0:
             self.check()
         self._average.update(min(self.config.ema_decay, self._memory))
         return losses

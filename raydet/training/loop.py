@@ -16,12 +16,13 @@ from raydet.boxes import Detections
 from raydet.bundle.member import BundledMember
 from raydet.data.dataset import Dataset
 from raydet.data.io.predictions import write_predictions
+from raydet.detectors.precision import use_half
 from raydet.detectors.protocol import Detector, as_input
 from raydet.errors import GpuFullError, MemberError
 from raydet.files import write_text
 from raydet.inference.member import Member
 from raydet.inference.spec import MemberSpec, Suppression
-from raydet.inference.weights import load_detector, save_weights
+from raydet.inference.weights import build_detector, load_detector, save_weights
 from raydet.metrics import Scores, evaluate
 from raydet.training import group
 from raydet.training.batches import Batch, Epoch, Mistakes, steps_per_epoch, stream, tiled
@@ -38,6 +39,7 @@ from raydet.views import View
 log = logging.getLogger(__name__)
 
 STAGES = 3  # of the schedule: between them, the empty images are searched for mistakes
+HALF_VALIDATION = {"cuda"}  # kinds of device
 SEARCHED = 3  # times the images of an epoch, at most
 
 
@@ -95,6 +97,9 @@ class _Training:
         self.spec = _for_validation(job.spec, self.val)
         detector = load_detector(self.spec, folder.initial, device)
         self.learner = Learner(detector, job.train, self.steps, first=self.history.stopped_at or 0)
+        self.half = self.learner.dtype if device.type in HALF_VALIDATION else None
+        if self.half:
+            use_half(self.learner.average, device, self.half)
         if saved:
             self._restore(saved)
             return
@@ -139,7 +144,11 @@ class _Training:
                         self._epoch(islice(batches, self.steps), progress)
         if not job.pause:
             self._finish()
-        return learner.average
+        if not self.half:
+            return learner.average
+        exact = build_detector(job.spec, self.device)  # the boxes that are saved must be the bundle's
+        exact.load_state_dict(learner.average.state_dict())
+        return exact
 
     def _epochs_to_come(self) -> range:
         done = len(self.history.loss)
@@ -225,8 +234,10 @@ class _Training:
         progress.validated(self.learner.steps, map50, time.monotonic() - started)
         if self.history.best_epoch == epoch:
             self.best = deepcopy(self.learner.average.state_dict())
-        if self.spec == self.job.spec and (
-            epoch == self.job.pause if self.job.pause else self.history.best_epoch == epoch
+        if (
+            not self.half
+            and self.spec == self.job.spec
+            and (epoch == self.job.pause if self.job.pause else self.history.best_epoch == epoch)
         ):
             self.on_val = found
         return map50

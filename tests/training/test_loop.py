@@ -54,6 +54,24 @@ def test_a_run_moves_between_the_cpu_and_a_gpu(make_job, name):
     assert list(job.folder.history().val_map50) == [1, 2, 3, 4]
 
 
+def test_validation_in_half_precision_still_saves_the_boxes_of_fp32(make_job, monkeypatch):
+    monkeypatch.setattr("raydet.training.learner.half_type", lambda _: torch.bfloat16)
+    plain, halved = (make_job("rcnn", "train.epochs=1", out=out) for out in "ab")
+    loop.work(plain, CPU)
+    predict, types = loop.predict, []
+
+    def watched(member, samples):
+        conv = member.detector.network.rpn_head.rpn_conv
+        with conv.register_forward_hook(lambda *call: types.append(call[2].dtype)):
+            return predict(member, samples)
+
+    monkeypatch.setattr(loop, "predict", watched)
+    monkeypatch.setattr(loop, "HALF_VALIDATION", {"cpu"})
+    loop.work(halved, CPU)
+    assert (types[0], types[-1]) == (torch.bfloat16, torch.float32)
+    assert halved.folder.predictions["val"].read_text() == plain.folder.predictions["val"].read_text()
+
+
 def test_a_pause_changes_nothing(make_job):
     unbroken, paused = make_job("yolo", *SHORT, out="a"), make_job("yolo", *SHORT, out="b")
     loop.work(unbroken, CPU)

@@ -127,7 +127,7 @@ def test_validation_goes_on_one_image_at_a_time(make_job, monkeypatch):
 
 
 @needs_gpu
-def test_a_really_full_gpu_is_survived(make_job):
+def test_a_really_full_gpu_is_survived(make_job, caplog):
     job = make_job("yolo", "train.epochs=2", "train.batch_size=64", "train.augment.crop=640")
     torch.cuda.empty_cache()
     room = torch.cuda.memory_reserved() + (2 << 30)  # the whole batch takes several times that
@@ -136,6 +136,7 @@ def test_a_really_full_gpu_is_survived(make_job):
         loop.work(job, torch.device("cuda"))
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+    assert "memory ran out" in caplog.text
     assert all(weights.isfinite().all() for weights in load_file(job.folder.weights).values())
 
 

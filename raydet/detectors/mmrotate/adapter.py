@@ -14,10 +14,11 @@ from raydet.boxes import Detections, corners
 from raydet.detectors.architecture import Node, nodes
 from raydet.detectors.backbone import WRAPPERS, Backbone
 from raydet.detectors.checkpoint import load_all, read_checkpoint, tensors_in
-from raydet.detectors.mmrotate import allowed
+from raydet.detectors.mmrotate import allowed, assigners
 from raydet.detectors.mmrotate.library import (
     BOX_HEADS,
     MODELS,
+    TASK_UTILS,
     BaseDenseHead,
     DetDataSample,
     QuadriBoxes,
@@ -30,10 +31,13 @@ from raydet.detectors.mmrotate.rtmdet_head import RTMDetRHead
 from raydet.detectors.protocol import BACKGROUND, Detector
 from raydet.nn.lsknet import LSKNet
 from raydet.ops.sparse_grad import skip_zero_gradients
+from raydet.ops.upload import upload
 
 MODELS.register_module("TimmBackbone", module=Backbone, force=True)
 for _part in (LSKNet, MetricRoIHead, Pyramid, RTMDetRHead):
     MODELS.register_module(module=_part, force=True)
+for _assigner in (assigners.MaxIoU, assigners.DynamicSoftLabel):  # under the names that stored networks use
+    TASK_UTILS.register_module(_assigner.__bases__[0].__name__, module=_assigner, force=True)
 
 
 def build(network: Node) -> Detector:
@@ -118,11 +122,11 @@ class Adapter(Detector):
             if not self.oriented:
                 target = target.upright()
             boxes = (
-                QuadriBoxes(images.new_tensor(corners(target.boxes)).flatten(1))
+                QuadriBoxes(upload(corners(target.boxes), images).flatten(1))
                 if self.takes_corners
-                else RotatedBoxes(images.new_tensor(target.boxes))
+                else RotatedBoxes(upload(target.boxes, images))
             )
-            labels = torch.tensor(target.labels, device=images.device)
+            labels = upload(target.labels, images, torch.long)
             sample.gt_instances = InstanceData(bboxes=boxes, labels=labels)
         return {
             name.replace("loss_", ""): torch.stack(value).sum() if isinstance(value, list) else value
@@ -157,7 +161,7 @@ class Adapter(Detector):
     def _normalised(self, images: Tensor) -> Tensor:
         if self.pixels is None:
             return images
-        mean, std = (images.new_tensor(self.pixels[key]).view(-1, 1, 1) for key in ("mean", "std"))
+        mean, std = (upload(self.pixels[key], images).view(-1, 1, 1) for key in ("mean", "std"))
         return ((images if self.pixels["rgb"] else images.flip(1)) * 255 - mean) / std
 
 

@@ -9,6 +9,8 @@ install()
 from mmcv.cnn import ConvModule  # noqa: E402
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead  # noqa: E402
 from mmdet.models.roi_heads import BBoxHead, StandardRoIHead  # noqa: E402
+from mmdet.models.task_modules import AssignResult, DynamicSoftLabelAssigner, MaxIoUAssigner  # noqa: E402
+from mmdet.registry import TASK_UTILS  # noqa: E402
 from mmdet.structures import DetDataSample  # noqa: E402
 from mmdet.structures.bbox import get_box_tensor  # noqa: E402
 from mmengine.structures import InstanceData  # noqa: E402
@@ -29,10 +31,14 @@ __all__ = [
     "BOX_HEADS",
     "DATASETS",
     "MODELS",
+    "TASK_UTILS",
+    "AssignResult",
     "BaseDenseHead",
     "ConvModule",
     "DetDataSample",
+    "DynamicSoftLabelAssigner",
     "InstanceData",
+    "MaxIoUAssigner",
     "QuadriBoxes",
     "RotatedBoxes",
     "RotatedRTMDetSepBNHead",

@@ -82,10 +82,10 @@ class RTMDetRHead(RotatedRTMDetSepBNHead):
             match = self.assigner.assign(
                 InstanceData(scores=logits[image], bboxes=boxes, priors=points), truth
             )
-            (chosen,) = match.gt_inds.nonzero(as_tuple=True)
-            labels[image, chosen] = match.labels[chosen]
-            overlaps[image, chosen] = match.max_overlaps[chosen]
-            targets[image, chosen] = truth.bboxes.tensor[match.gt_inds[chosen] - 1]
+            chosen = match.gt_inds > 0
+            labels[image] = match.labels.where(chosen, self.num_classes)
+            overlaps[image] = match.max_overlaps.where(chosen, 0)
+            targets[image] = truth.bboxes.tensor[match.gt_inds - 1].where(chosen[:, None], 0)
         return labels, overlaps, targets
 
     def _points(self, maps: list[Tensor]) -> Tensor:

@@ -24,6 +24,7 @@ from raydet.detectors.ultralytics.changes import BoxLoss, assign_by_image, chang
 from raydet.detectors.ultralytics.library import DEFAULT_CFG, tasks
 from raydet.detectors.ultralytics.published import fetch, network_in, published_name, state_of
 from raydet.nn.slide_loss import EMASlideLoss
+from raydet.ops.upload import upload
 
 log = logging.getLogger(__name__)
 
@@ -94,9 +95,9 @@ class Adapter(Detector):
         boxes[:, :4] /= np.tile(images.shape[:1:-1], 2)
         return {
             "img": images,
-            "batch_idx": images.new_tensor(np.repeat(range(len(targets)), [len(one) for one in targets])),
-            "cls": images.new_tensor(objects.labels),
-            "bboxes": images.new_tensor(boxes),
+            "batch_idx": upload(np.repeat(range(len(targets)), [len(one) for one in targets]), images),
+            "cls": upload(objects.labels, images),
+            "bboxes": upload(boxes, images),
         }
 
 
@@ -127,14 +128,14 @@ class Yolo(Adapter):
     def dense_parts(self) -> list[nn.Module]:
         return [self.network]
 
+    def exact_methods(self) -> list[tuple[nn.Module, str]]:
+        return [(self.network.model[-1], "_inference")]
+
     def replayable(self) -> nn.Module:
         return self.network
 
     def forward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
         self.criterion = self.criterion or self._criterion()  # it keeps the device it first sees
-        if self.two_heads:  # the loss moves its weight from one head to the other as training goes on
-            self.criterion.updates = float(self.progress) * (DEFAULT_CFG.epochs - 1) - 1
-            self.criterion.update()
         losses, named = self.criterion(self.network(images), self._batch(images, targets))
         return {
             name.removesuffix("_loss"): loss / len(images) for name, loss in zip(named, losses, strict=True)
@@ -143,9 +144,13 @@ class Yolo(Adapter):
     def after_epoch(self, epoch: int, epochs: int) -> None:
         if self.two_heads:
             self.progress.fill_(epoch / max(epochs - 1, 1))
+            self.criterion = None
 
     def _criterion(self) -> Any:
         criterion = self.network.init_criterion()
+        if self.two_heads:  # the loss moves its weight from one head to the other as training goes on
+            criterion.updates = float(self.progress) * (DEFAULT_CFG.epochs - 1) - 1
+            criterion.update()
         for head in (criterion.one2many, criterion.one2one) if self.two_heads else (criterion,):
             head.assigner.forward = partial(assign_by_image, head.assigner.forward)
         if self.slide:

@@ -78,11 +78,12 @@ class BoxLoss(nn.Module):
     def forward(self, *arguments: Tensor) -> tuple[Tensor, Tensor]:
         overlap, distribution = self.stock(*arguments)
         _, boxes, _, targets, scores, total, foreground, *_ = arguments
-        boxes, targets = _centred(boxes[foreground]), _centred(targets[foreground])
+        chosen = foreground.nonzero(as_tuple=True)  # one wait for the device, not one for each use
+        boxes, targets = _centred(boxes[chosen]), _centred(targets[chosen])
         if self.slide:
             self.slide.note(differentiable_iou(boxes.detach(), targets))
         if self.shape_iou:
-            overlap = shape_iou_loss(boxes, targets, **self.shape_iou) @ scores[foreground].sum(dim=1) / total
+            overlap = shape_iou_loss(boxes, targets, **self.shape_iou) @ scores[chosen].sum(dim=1) / total
         return overlap, distribution
 
 
