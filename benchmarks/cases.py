@@ -1,5 +1,5 @@
 """Every benchmark. Their modules import raydet only inside its sides, as the peers' environment lacks it."""
 
-from benchmarks import operators, scoring, training
+from benchmarks import operators, prediction, scoring, training
 
-CASES = operators.CASES | training.CASES | scoring.CASES
+CASES = operators.CASES | training.CASES | scoring.CASES | prediction.CASES

@@ -1,4 +1,4 @@
-"""Fusion, evaluation, and a whole bundle's inference."""
+"""Fusion and evaluation."""
 
 import warnings
 from functools import partial
@@ -98,49 +98,11 @@ def peer_map(setting: Setting) -> Work:
     return lambda: [float(eval_rbbox_map(found, truth, **options)[0])]
 
 
-def _run_val(setting: Setting) -> Any:
-    from raydet.data.io.labels import read_dataset
-    from raydet.hints import Hints
-
-    assert setting.bundle
-    return read_dataset(setting.bundle.parent / "labels.csv", hints=Hints(images=setting.thermal)).split(
-        "val"
-    )
-
-
-def inference(form: str, setting: Setting) -> Work:
-    """From decoded val images to fused boxes. The call that warms up sees them all, and is the one scored."""
-    import raydet
-
-    folder = setting.bundle
-    if form != "eager":
-        raydet.export(folder, folder := setting.scratch / form, fp32=form == "fp32")
-    bundle = raydet.load_bundle(folder)
-    images = [bundle.read(sample.path) for sample in _run_val(setting).samples]
-    sets = iter([images])
-    return lambda: [bundle.predict(image, 0.001) for image in next(sets, images[::10])]
-
-
-def _val_map50(setting: Setting, found: list[Any]) -> list[float]:
-    from raydet.metrics import evaluate
-
-    val = _run_val(setting)
-    return [evaluate(val.truth, found, val.classes).map50]
-
-
 CASES = {
     "fusion": Case(
         {"raydet": partial(our_fusion, 1)}, {"ensemble-boxes": peer_fusion}, 0.005, ("voc",), 3, _fused_map50
     ),
     "map": Case({"raydet": partial(our_map, 1000)}, {"mmrotate": peer_map}, 1e-4, repeats=3),
-    "export": Case(
-        {"exported": partial(inference, "default"), "exported --fp32": partial(inference, "fp32")},
-        {"eager": partial(inference, "eager")},
-        tolerance=0.008,  # 0.005 of a score near 0.6
-        needs=("thermal", "bundle"),
-        repeats=3,
-        score=_val_map50,
-    ),
     # Here the ratio is the cost of ten times the work.
     "fusion-tenfold": Case({"1x": partial(our_fusion, 1)}, {"10x": partial(our_fusion, 10)}, None, ("voc",)),
     "map-tenfold": Case({"1x": partial(our_map, 1000)}, {"10x": partial(our_map, 10_000)}, None),

@@ -111,7 +111,7 @@ def our_epoch(precision: str, setting: Setting) -> Work:
     train = replace(
         train, samples=train.samples[:: max(len(train.samples) // EPOCH_IMAGES, 1)][:EPOCH_IMAGES]
     )
-    _write_for_ultralytics(train, setting.scratch)
+    write_for_ultralytics(train, setting.scratch)
     augment = {"crop": 640, "mosaic": 1, "scale": 1.5, "rotation": 0}
     learner = _learner(
         {"name": "yolov8"}, len(train.classes), setting, batch_size=8, precision=precision, augment=augment
@@ -135,7 +135,7 @@ def _warmed(epoch: Work, setting: Setting) -> Work:
     return lambda: [epoch() for _ in range(GPU_EPOCHS)]
 
 
-def _write_for_ultralytics(train: Any, folder: Path) -> None:
+def write_for_ultralytics(train: Any, folder: Path) -> None:
     """A copy, as its loader may rewrite images."""
     import shutil
 

@@ -16,7 +16,7 @@ _HOMES = {
     "UserError": "errors",
     "dry_run": "pipeline.run",
     "evaluate": "judging.evaluate",
-    "export": "bundle.export",
+    "export": "pipeline.export",
     "import_model": "bundle.importing",
     "load_bundle": "bundle.folder",
     "load_config": "config",

@@ -215,6 +215,7 @@ class ServeConfig(Section):
     fusion: _Stage = ScalingConfig()
     deadline: PositiveFloat = 30.0  # seconds that an image waits for a member
     max_pending: PositiveInt = 32  # images
+    half: bool = Field(default=False, exclude_if=lambda half: not half)  # PyTorch computes layers in 16 bits
 
 
 def _number(value: Any) -> Any:

@@ -1,10 +1,12 @@
 """Which device to compute on. PyTorch is imported only when one is picked."""
 
 import logging
+import os
 import re
 import warnings
 from collections.abc import Sequence
 from functools import cache
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from raydet.errors import UserError
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+DRIVERS = ("/dev/nvidiactl", "/dev/nvmap", "/dev/kfd", "/dev/dxg")  # NVIDIA's, Jetson's, AMD's and WSL's
 ADVICE = "https://pytorch.org/get-started/locally lists the builds of PyTorch, and the drivers they need"
 
 
@@ -27,6 +30,14 @@ def pick_device(name: str = "auto") -> "torch.device":
 
     gpus = pick_gpus(name)
     return torch.device("cuda", gpus[0]) if gpus else torch.device("cpu")
+
+
+def may_be_gpu(name: str) -> bool:
+    """False if `name` is surely the CPU. It spares a machine without a GPU the import of PyTorch."""
+    check_device(name)
+    if name == "auto":
+        return any(map(os.path.exists, DRIVERS)) and find_spec("torch") is not None
+    return name != "cpu"
 
 
 def pick_gpus(name: str = "auto") -> list[int]:

@@ -68,3 +68,18 @@ def describe(error: ValidationError) -> str:
         key = ".".join(map(str, fault["loc"]))
         lines.append(f"  {key}{': ' if key else ''}{cause.removeprefix('Value error, ')}")
     return "\n".join(lines)
+
+
+@contextmanager
+def needing_packages(what: str) -> Iterator[None]:
+    """Turn a package that the light install lacks into a message. `what` is the subject of its sentence."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package in ("", "raydet"):
+            raise
+        target = {"av": "'./edge[video]'", "pyarrow": "'./edge[s3]'"}.get(package, ".")
+        raise UserError(
+            f"{what} needs {package}, which is not installed. In raydet's source, run: pip install {target}"
+        ) from None

@@ -75,3 +75,10 @@ def test_make_says_why_a_machine_cannot_install(machine, cause):
     message = MACHINE["obstacle"](*machine)
     assert cause in message
     assert bool(message) == bool(cause)
+
+
+def test_the_light_install_is_part_of_the_full_one():
+    light = tomllib.loads((ROOT / "edge/pyproject.toml").read_text())["project"]
+    extras = [one for extra in light["optional-dependencies"].values() for one in extra]
+    assert {*light["dependencies"], *extras} < set(PROJECT["dependencies"])
+    assert all(light[key] == PROJECT[key] for key in ("name", "version", "requires-python", "scripts"))

@@ -13,6 +13,7 @@ from PIL import Image
 from raydet.alerts.cameras import host_of
 from raydet.alerts.rule import Sighting
 from raydet.api_token import TOKEN_VARIABLE, token_headers
+from raydet.bundle.folder import load_bundle
 from raydet.data.pixels.images import Pixels, read_image
 from raydet.errors import UserError
 from raydet.storage import Location
@@ -34,20 +35,18 @@ class Look:
 Detector = Callable[[bytes | Pixels], Look]  # raises `UserError` for a frame that it cannot judge
 
 
-def open_detector(bundle: Location) -> Detector:
+def open_detector(bundle: Location, device: str = "auto") -> Detector:
     if str(bundle).startswith(("rtsp", "rtmp")) and ":/" in str(bundle):
         raise UserError("A camera's URL is in the bundle's place. Give the bundle first.")
     return (
         _served(str(bundle).rstrip("/"))
         if str(bundle).startswith(("http://", "https://"))
-        else _local(bundle)
+        else _local(bundle, device)
     )
 
 
-def _local(location: Location) -> Detector:
-    from raydet.bundle.folder import load_bundle  # a watch of a served bundle needs no torch
-
-    bundle, turn = load_bundle(location), threading.Lock()
+def _local(location: Location, device: str) -> Detector:
+    bundle, turn = load_bundle(location, device), threading.Lock()
 
     def look(content: bytes | Pixels) -> Look:
         with turn:

@@ -30,6 +30,7 @@ def watch(
     settings: WatchSettings | Path | str | None = None,
     webhook: str | None = None,
     stop: threading.Event | None = None,
+    device: str = "auto",
 ) -> dict[str, Replayed]:
     """Follow folders, videos and streams, and add their events to the file `out`, until `stop` is set.
 
@@ -40,7 +41,7 @@ def watch(
     cameras = find_cameras([sources] if isinstance(sources, str | Path) else sources, settings)
     if webhook and not webhook.startswith(("http://", "https://")):
         raise UserError(f"The webhook at {host_of(webhook)} is not an http:// or https:// URL. Correct it.")
-    detector, stop, ended = open_detector(bundle), stop or threading.Event(), threading.Event()
+    detector, stop, ended = open_detector(bundle, device), stop or threading.Event(), threading.Event()
     with (
         EventLog.at(Path(out), replay, bool(webhook)) as events,
         ThreadPoolExecutor(len(cameras) + 1) as pool,

@@ -1,122 +1,87 @@
-"""`raydet export`: a copy of a bundle whose networks are also ONNX graphs."""
+"""A copy of a bundle whose members are also ONNX graphs."""
 
 import hashlib
-import io
 import logging
 import shutil
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from raydet.bundle.folder import CPU, load_member
-from raydet.bundle.manifest import Onnx, graph_file, read_manifest, weights_file
-from raydet.bundle.probe import agrees, probe_image, record
-from raydet.data.pixels.images import Pixels
+from raydet.bundle import probe
+from raydet.bundle.manifest import Manifest, ProbeBox, StoredGraphs, graph_files, weights_file
+from raydet.bundle.tracing import trace
 from raydet.data.seen import SEEN_FILE
+from raydet.detectors.committee import Committee
+from raydet.detectors.protocol import Detector
 from raydet.errors import UserError
-from raydet.files import new_folder
+from raydet.inference.graph import Graphs, exported_member, has_bf16
 from raydet.inference.member import Member
-from raydet.inference.runtime import arguments, attach, channels_first, channels_last, checked_graphs, detach
-from raydet.storage import Location, fetch
+from raydet.inference.spec import MemberSpec
 
 log = logging.getLogger(__name__)
 
+COMPARED = 32  # of each image's best boxes
 
-def export(bundle: Location, out: Path | str, fp32: bool = False) -> dict[str, str]:
-    """Write the new bundle `out`, and return what each member runs on in it on this machine.
 
-    A member whose graph cannot be made, or gives other outputs than its network, stays on PyTorch.
+@dataclass(frozen=True)
+class Exported:
+    """A member's graphs, one for each of its networks, at one precision."""
+
+    spec: MemberSpec
+    contents: Sequence[bytes]
+    probe: list[ProbeBox]
+    half: bool = False
+    int8: bool = False
+
+    @property
+    def precision(self) -> str:
+        return "int8" if self.int8 else "bf16" if self.half else "f32"
+
+    def load(self) -> Member[Graphs]:
+        return exported_member(self.spec, self.contents, self.half)
+
+
+def exported(member: Member[Detector], fp32: bool = False) -> Exported:
+    """Graphs that give the member's boxes: in bf16 if this CPU has it and they still do, unless `fp32`.
+
+    They are checked at other sizes than the traced one, as tracing can turn a size into a constant.
     """
-    folder = fetch(bundle)
-    manifest = read_manifest(folder)
-    plain = {name: one.model_copy(update={"onnx": None}) for name, one in manifest.members.items()}
-    manifest, members, runs_on = manifest.model_copy(update={"members": plain}), dict(plain), {}
-    with new_folder(Path(out)) as draft:
-        for name, stored in plain.items():
-            shutil.copyfile(weights_file(folder, name), weights_file(draft, name))
-            member = load_member(folder, manifest, name)
-            member.detector.to(CPU)
-            try:
-                contents, precision = _exported(member, name, fp32)
-            except (RuntimeError, UserError) as error:
-                runs_on[name] = f"PyTorch, as {str(error).strip().splitlines()[0]}"
-                continue
-            for index, content in enumerate(contents):
-                graph_file(draft, name, index).write_bytes(content)
-            onnx = Onnx(
-                sha256=[hashlib.sha256(one).hexdigest() for one in contents], half=precision == "bf16"
-            )
-            members[name], runs_on[name] = stored.model_copy(update={"onnx": onnx}), f"OpenVINO, {precision}"
-        if not any(one.onnx for one in members.values()):
-            causes = (f"{name} stays on {cause}" for name, cause in runs_on.items())
-            raise UserError(
-                "\n  ".join([f"{bundle}: no member can be exported, so nothing is written.", *causes])
-            )
-        libraries = manifest.libraries | {"openvino": version("openvino")}
-        manifest = manifest.model_copy(update={"members": members, "libraries": libraries})
-        (draft / "manifest.json").write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
-        if (folder / SEEN_FILE).exists():
-            shutil.copyfile(folder / SEEN_FILE, draft / SEEN_FILE)
-    return runs_on
+    networks = member.detector.copies if isinstance(member.detector, Committee) else [member.detector]
+    contents, small = list(map(trace, networks)), probe.probe_image()
+    images = small, np.tile(small, (3, 1, 1)), np.tile(small[:, ::-1], (2, 3, 1))
+    answers = [(image, probe.record(member, image, COMPARED)) for image in images]
 
-
-def _exported(member: Member, name: str, fp32: bool) -> tuple[list[bytes], str]:
-    """Checked at other sizes than the traced one, as tracing can turn a size into a constant."""
-    probe = probe_image()
-    images: Sequence[Pixels] = probe, np.tile(probe, (2, 1, 1)), np.tile(probe[:, ::-1], (1, 3, 1))
-    calls = zip(member.detector.graphs(), arguments(member, probe), strict=True)
-    contents = [_traced(_Method(owner, method, example)) for (owner, method), example in calls]
-    boxes = record(member)
-
-    def verified(half: bool) -> str:
-        graphs = checked_graphs(member, contents, half, images)
-        precision = graphs[0].precision
-        attach(member, graphs)
-        same = agrees(member, boxes, half=precision == "bf16")
-        detach(member)
-        if not same:
-            raise UserError(f"in {precision} its ONNX graph gives other boxes than the network")
-        return precision
-
-    exact = verified(half=False)
-    try:
-        return contents, exact if fp32 else verified(half=True)
-    except UserError as error:
-        log.info("%s keeps to f32: %s.", name, error)
-        return contents, exact
-
-
-class _Method(nn.Module):
-    """A method as a module that takes and gives plain lists of tensors."""
-
-    def __init__(self, owner: nn.Module, name: str, example: Any) -> None:
-        super().__init__()
-        self.owner, self.name = owner, name
-        self.inputs, self.layout = tree_flatten(example)
-
-    def forward(self, *inputs: Tensor) -> list[Tensor]:
-        argument = tree_unflatten([channels_first(one) for one in inputs], self.layout)
-        return [channels_last(one) for one in tree_leaves(getattr(self.owner, self.name)(argument))]
-
-
-@torch.no_grad()
-def _traced(method: _Method) -> bytes:
-    file, names = io.BytesIO(), [f"input{index}" for index in range(len(method.inputs))]
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            method.eval(),
-            tuple(map(channels_last, method.inputs)),
-            file,  # type: ignore[arg-type]
-            dynamo=False,  # tracing accepts the libraries' code as it is
-            input_names=names,
-            dynamic_axes={name: {1: f"{name}_height", 2: f"{name}_width"} for name in names},
-            opset_version=20,
+    def agrees(half: bool) -> bool:
+        graphs, tolerance = exported_member(member.spec, contents, half), probe.HALF if half else probe.EXACT
+        stored = answers[0][1][: probe.KEPT], tolerance
+        return probe.agrees(graphs, *stored) and all(
+            probe.agrees(graphs, rows, tolerance, image) for image, rows in answers
         )
-    return file.getvalue()
+
+    if not agrees(half=False):
+        raise UserError("its ONNX graph gives other boxes than the network")
+    half = not fp32 and has_bf16() and agrees(half=True)
+    return Exported(member.spec, contents, answers[0][1][: probe.KEPT], half)
+
+
+def write_exported(source: Path, manifest: Manifest, graphs: Mapping[str, Exported], folder: Path) -> None:
+    """Fill `folder` with the bundle at `source`, under `manifest`, with graphs for some of its members."""
+    members = {}
+    for name, stored in manifest.members.items():
+        shutil.copyfile(weights_file(source, name), weights_file(folder, name))
+        own = _write_graphs(graphs[name], folder, name) if name in graphs else None
+        members[name] = stored.model_copy(update={"onnx": None, "graphs": own})
+    libraries = manifest.libraries | {"openvino": version("openvino")}
+    manifest.model_copy(update={"members": members, "libraries": libraries}).write(folder)
+    if (source / SEEN_FILE).exists():
+        shutil.copyfile(source / SEEN_FILE, folder / SEEN_FILE)
+
+
+def _write_graphs(one: Exported, folder: Path, name: str) -> StoredGraphs:
+    for file, content in zip(graph_files(folder, name, len(one.contents)), one.contents, strict=True):
+        file.write_bytes(content)
+    checksums = [hashlib.sha256(content).hexdigest() for content in one.contents]
+    return StoredGraphs(sha256=checksums, half=one.half, int8=one.int8, probe=one.probe)

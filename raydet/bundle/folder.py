@@ -1,26 +1,34 @@
-"""Loading and saving a bundle."""
+"""Loading and saving a bundle. One that is exported loads without PyTorch."""
 
+import logging
+import os
 import shutil
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from raydet.bundle import probe
-from raydet.bundle.manifest import Manifest, StoredMember, format_version, read_manifest, weights_file
+from raydet.bundle.manifest import Manifest, StoredMember, graph_files, read_manifest, weights_file
 from raydet.config import ServeConfig
 from raydet.data.seen import SEEN, SEEN_FILE, Seen
+from raydet.devices import may_be_gpu, pick_device
 from raydet.ensemble import Fusion
-from raydet.errors import UserError
-from raydet.files import new_folder, sha256, write_text
+from raydet.errors import UserError, needing_packages
+from raydet.files import new_folder, sha256
 from raydet.inference.bundle import Bundle
 from raydet.inference.member import Member
 from raydet.inference.spec import MemberSpec
-from raydet.inference.weights import default_device, load_detector
 from raydet.storage import Location, fetch
 
-CPU = torch.device("cpu")
+if TYPE_CHECKING:
+    from raydet.detectors.protocol import Detector
+    from raydet.inference.graph import Graphs
+
+log = logging.getLogger(__name__)
+
 LIBRARIES = (
     "raydet",
     "numpy",
@@ -35,37 +43,95 @@ LIBRARIES = (
 )
 
 
-def load_bundle(location: Location) -> Bundle:
-    """Load an ensemble from a folder or an s3:// URL, on the GPU if there is one."""
+def load_bundle(
+    location: Location, device: str = "auto", half: bool = False, heatmaps: bool = False
+) -> Bundle:
+    """Load an ensemble from a folder or an s3:// URL.
+
+    `device` is "auto", for a GPU if one works, or "cpu", "cuda" or "cuda:N". With `half`, PyTorch computes
+    the layers in 16 bits where the device can. `heatmaps` also loads exported members' PyTorch networks.
+    """
     folder = fetch(location)
     manifest = read_manifest(folder)
-    return Bundle({name: load_member(folder, manifest, name) for name in manifest.members}, manifest.fusion)
+    load = partial(load_member, folder, manifest, device=device, half=half)
+    compiled = all(stored.graphs for stored in manifest.members.values()) and not may_be_gpu(device)
+    with ThreadPoolExecutor(
+        os.cpu_count()
+    ) as pool:  # graphs compile side by side; PyTorch's libraries cannot
+        members = dict(
+            zip(manifest.members, (pool.map if compiled else map)(load, manifest.members), strict=True)
+        )
+    for name, member in members.items():
+        if heatmaps and manifest.members[name].graphs:
+            member.source = load_in_pytorch(folder, manifest, name, device).detector
+    if any(stored.onnx for stored in manifest.members.values()):
+        log.warning(
+            "%s: an earlier raydet exported it, so it runs on PyTorch. Export it again for speed.", location
+        )
+    return Bundle(members, manifest.fusion)
 
 
-def load_member(folder: Path, manifest: Manifest, name: str, device: torch.device | None = None) -> Member:
-    """Load one member and check its answers. By default it goes on the GPU, if there is one."""
-    device = device or default_device()
-    stored = manifest.members[name]
+def load_member(
+    folder: Path,
+    manifest: Manifest,
+    name: str,
+    device: str = "auto",
+    half: bool = False,
+    threads: int | None = None,
+) -> Member[Any]:
+    """Load one member and check its answers.
+
+    A GPU is faster than a member's graphs. But those in int8 always run, as the fusion was fitted on them.
+    """
+    graphs, on_gpu = manifest.members[name].graphs, may_be_gpu(device) and pick_device(device).type == "cuda"
+    if graphs and (graphs.int8 or not on_gpu):
+        return _load_exported(folder, manifest, name, threads)
+    return load_in_pytorch(folder, manifest, name, device, half, threads)
+
+
+def load_in_pytorch(
+    folder: Path, manifest: Manifest, name: str, device: str, half: bool = False, threads: int | None = None
+) -> "Member[Detector]":
+    with needing_packages(f"{folder}: {name}, unless it is exported and gives no heat map,"):
+        import torch
+
+        from raydet.detectors.precision import half_type, use_half
+        from raydet.inference.weights import load_detector
+
+    if threads:
+        torch.set_num_threads(threads)
+    stored, place = manifest.members[name], pick_device(device)
     try:
-        member = Member(stored.spec, load_detector(stored.spec, weights_file(folder, name), CPU))
+        member = Member(stored.spec, load_detector(stored.spec, weights_file(folder, name)))
     except Exception as error:  # the libraries raise every kind for settings that they do not know
         raise UserError(f"{folder}: cannot build {name}: {error}. {_advice(manifest)}") from error
     if not probe.agrees(member, stored.probe):
         raise UserError(
             f"{folder}: {name} no longer gives the answers that it was saved with. {_advice(manifest)}"
         )
-    member.detector.to(device)
-    if stored.onnx and device == CPU:  # a GPU is faster still
-        from raydet.inference import runtime
+    member.detector.to(place)
+    if half and (dtype := half_type(place)):
+        use_half(member.detector, place, dtype)
+    return member
 
-        _, *graphs = manifest.files(folder, name)
-        try:
-            contents = [file.read_bytes() for file in graphs]
-            runtime.attach(
-                member, runtime.checked_graphs(member, contents, stored.onnx.half, [probe.probe_image()])
-            )
-        except Exception as error:
-            raise UserError(f"{folder}: cannot run {name}: {error}. Export the bundle again here.") from error
+
+def _load_exported(folder: Path, manifest: Manifest, name: str, threads: int | None) -> "Member[Graphs]":
+    from raydet.inference.graph import avoid_amx, exported_member
+
+    if manifest.has_int8:
+        avoid_amx()
+    stored = manifest.members[name]
+    assert stored.graphs
+    contents = [file.read_bytes() for file in graph_files(folder, name, len(stored.graphs.sha256))]
+    advice = f"Install openvino=={manifest.libraries.get('openvino')}, or export the bundle again here."
+    try:
+        member = exported_member(stored.spec, contents, stored.graphs.half, threads)
+        tolerance = probe.INT8 if stored.graphs.int8 else probe.HALF if stored.graphs.half else probe.EXACT
+        same = probe.agrees(member, stored.graphs.probe, tolerance)
+    except (RuntimeError, UserError) as error:
+        raise UserError(f"{folder}: cannot run {name}: {str(error).strip()}. {advice}") from error
+    if not same:
+        raise UserError(f"{folder}: cannot run {name}: its graph gives other answers than it did. {advice}")
     return member
 
 
@@ -88,20 +154,17 @@ def save_bundle(
     seen: Seen | None = None,
 ) -> None:
     """Write a new bundle from each member's spec and weights file. The fusion may name views of them."""
+    from raydet.inference.weights import load_detector
+
     with new_folder(folder) as draft:
         stored = {}
         for name, (spec, weights) in members.items():
             shutil.copyfile(weights, weights_file(draft, name))
-            answer = probe.record(Member(spec, load_detector(spec, weights, CPU)))
+            answer = probe.record(Member(spec, load_detector(spec, weights)))
             stored[name] = StoredMember(spec=spec, sha256=sha256(weights), probe=answer)
-        manifest = Manifest(
-            format_version=format_version(stored, fusion),
-            members=stored,
-            fusion=fusion,
-            fallbacks=list(fallbacks),
-            serve=serve,
-            libraries={name: version(name) for name in LIBRARIES},
-        )
-        write_text(draft / "manifest.json", manifest.model_dump_json(indent=1))
+        libraries = {name: version(name) for name in LIBRARIES}
+        Manifest(
+            members=stored, fusion=fusion, fallbacks=list(fallbacks), serve=serve, libraries=libraries
+        ).write(draft)
         if seen:
             (draft / SEEN_FILE).write_bytes(SEEN.dump_json(seen))

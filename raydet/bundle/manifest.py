@@ -1,9 +1,9 @@
 """A bundle's manifest.json: everything about an ensemble but its weights. Reading it needs no torch."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -11,11 +11,11 @@ from raydet.config import MemberName, Section, ServeConfig
 from raydet.data.pixels.images import Pixels, read_image
 from raydet.ensemble import Fusion
 from raydet.errors import UserError, describe
-from raydet.files import sha256
+from raydet.files import sha256, write_text
 from raydet.inference.spec import MemberSpec
 from raydet.views import View, split_key, views_by_member
 
-FORMAT_VERSION = 2  # the newest
+FORMAT_VERSION = 3  # the newest
 
 
 class ProbeBox(Section):
@@ -24,27 +24,25 @@ class ProbeBox(Section):
     score: float
 
 
-class Onnx(Section):
-    sha256: list[str]  # of NAME.0.onnx, NAME.1.onnx and so on
-    half: bool  # whether it may run in bf16
+class StoredGraphs(Section):
+    sha256: list[str]  # of each of its `graph_files`
+    half: bool  # whether its layers may compute in bf16
+    int8: bool
+    probe: list[ProbeBox]
 
 
 class StoredMember(Section):
     spec: MemberSpec
     sha256: str  # of NAME.safetensors
     probe: list[ProbeBox]
-    onnx: Onnx | None = None
-
-
-def format_version(members: Mapping[str, StoredMember], fusion: Fusion) -> Literal[1, 2]:
-    """The oldest format that holds such a bundle, so that an older raydet refuses only what it cannot run."""
-    has_views = fusion.members.keys() != members.keys()
-    has_folds = any(member.spec.architecture.copies > 1 for member in members.values())
-    return 2 if has_views or has_folds or fusion.floors else 1
+    onnx: dict[str, Any] | None = (
+        None  # an earlier export's graphs of parts of the network, which are not run
+    )
+    graphs: StoredGraphs | None = Field(default=None, exclude_if=lambda graphs: graphs is None)
 
 
 class Manifest(Section):
-    format_version: Literal[1, 2] = 1
+    format_version: Literal[1, 2, 3] = 1
     members: dict[MemberName, StoredMember]
     fusion: Fusion  # holds the classes and the operating thresholds, and names the views
     # For when members are down: fusions of subsets, best first.
@@ -62,13 +60,28 @@ class Manifest(Section):
             raise ValueError("the members scale deep images differently")
         return self
 
+    @property
+    def has_int8(self) -> bool:
+        return any(member.graphs and member.graphs.int8 for member in self.members.values())
+
     def files(self, bundle: Path, member: str) -> dict[Path, str]:
         """A member's weights, then its graphs, each with its checksum."""
         stored = self.members[member]
-        graphs = enumerate(stored.onnx.sha256 if stored.onnx else ())
-        return {weights_file(bundle, member): stored.sha256} | {
-            graph_file(bundle, member, index): checksum for index, checksum in graphs
-        }
+        checksums = stored.graphs.sha256 if stored.graphs else []
+        graphs = zip(graph_files(bundle, member, len(checksums)), checksums, strict=True)
+        return {weights_file(bundle, member): stored.sha256, **dict(graphs)}
+
+    def write(self, bundle: Path) -> None:
+        """In the oldest format that holds it, so that an older raydet refuses only what it cannot run."""
+        members = self.members.values()
+        has_views = self.fusion.members.keys() != self.members.keys()
+        has_folds = any(member.spec.architecture.copies > 1 for member in members)
+        number = 2 if has_views or has_folds or self.fusion.floors else 1
+        number = 3 if any(member.graphs for member in members) else number
+        write_text(
+            bundle / "manifest.json",
+            self.model_copy(update={"format_version": number}).model_dump_json(indent=1),
+        )
 
     def read(self, source: Path | bytes) -> Pixels:
         """Decode an image as the training images were."""
@@ -84,8 +97,9 @@ def weights_file(bundle: Path, member: str) -> Path:
     return bundle / f"{member}.safetensors"
 
 
-def graph_file(bundle: Path, member: str, index: int) -> Path:
-    return bundle / f"{member}.{index}.onnx"
+def graph_files(bundle: Path, member: str, networks: int) -> list[Path]:
+    folds = [""] if networks == 1 else [f".fold{fold + 1}" for fold in range(networks)]
+    return [bundle / f"{member}{fold}.onnx" for fold in folds]
 
 
 def read_manifest(bundle: Path) -> Manifest:

@@ -1,5 +1,8 @@
 """A member's answer on a generated image, kept to notice when a library upgrade changes its answers."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
 from raydet.boxes import Detections, iou
@@ -8,6 +11,16 @@ from raydet.data.pixels.images import Pixels
 from raydet.inference.member import Member
 
 KEPT = 8
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    overlap: float
+    score: float  # as a share of the score
+    found: float  # the share of the boxes that must come again: rounding may tip a few proposals over
+
+
+EXACT, HALF, INT8 = Tolerance(0.98, 0.01, 0.75), Tolerance(0.8, 0.25, 0.75), Tolerance(0.6, 0.75, 0.5)
 
 
 def probe_image() -> Pixels:
@@ -19,19 +32,26 @@ def probe_image() -> Pixels:
     )
 
 
-def record(member: Member) -> list[ProbeBox]:
-    found = member.candidates([probe_image()])[0]
-    best = np.argsort(-found.scores, kind="stable")[:KEPT]
+def record(member: Member[Any], image: Pixels | None = None, count: int = KEPT) -> list[ProbeBox]:
+    """The best boxes on `image`, by default the probe image."""
+    found = _answer(member, image)
+    best = np.argsort(-found.scores, kind="stable")[:count]
     return [ProbeBox(box=found.boxes[i].tolist(), label=found.labels[i], score=found.scores[i]) for i in best]
 
 
-def agrees(member: Member, rows: list[ProbeBox], half: bool = False) -> bool:
-    """Whether the recorded boxes come again. Rounding on another processor may tip a few proposals over."""
-    found = member.candidates([probe_image()])[0]
-    return sum(_among(row, found, half) for row in rows) >= 0.75 * len(rows)
+def agrees(
+    member: Member[Any], rows: list[ProbeBox], tolerance: Tolerance = EXACT, image: Pixels | None = None
+) -> bool:
+    """Whether the recorded boxes come again."""
+    found = _answer(member, image)
+    return sum(_among(row, found, tolerance) for row in rows) >= tolerance.found * len(rows)
 
 
-def _among(row: ProbeBox, found: Detections, half: bool) -> bool:
-    slack, overlap = (0.05, 0.8) if half else (1e-7, 0.98)
-    alike = found[(found.labels == row.label) & np.isclose(found.scores, row.score, rtol=0.01, atol=slack)]
-    return bool((iou(np.array([row.box]), alike.boxes) > overlap).any())
+def _answer(member: Member[Any], image: Pixels | None) -> Detections:
+    return member.candidates([probe_image() if image is None else image])[0]
+
+
+def _among(row: ProbeBox, found: Detections, tolerance: Tolerance) -> bool:
+    close = np.isclose(found.scores, row.score, rtol=tolerance.score, atol=1e-7)
+    alike = found[(found.labels == row.label) & close]
+    return bool((iou(np.array([row.box]), alike.boxes) > tolerance.overlap).any())

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import typer
 
 from raydet.cli import data, evaluate, findings, fuse, infer, models, review, run, shipped, watch
-from raydet.errors import UserError, needing_space
+from raydet.errors import UserError, needing_packages, needing_space
 
 app = typer.Typer(
     help="From labelled inspection images to a calibrated, served ensemble of detectors.",
@@ -42,7 +42,7 @@ def main() -> None:
     log.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
-        with needing_space():
+        with needing_space(), needing_packages("this"):
             app(prog_name="raydet")
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -7,6 +7,7 @@ import typer
 
 from raydet.cli.options import (
     CocoAngle,
+    Device,
     Encoding,
     Ignore,
     Images,
@@ -45,6 +46,7 @@ def evaluate(
     images: Images = None,
     image_size: ImageSize = None,
     report: Report = None,
+    device: Device = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print every score as JSON.")] = False,
 ) -> None:
     """Score a bundle, a run or any detector's saved predictions, or compare several."""
@@ -60,7 +62,7 @@ def evaluate(
         names, coco_angle, format=format, encoding=encoding, images=images, image_size=size(image_size)
     )
     judged = read_sources(
-        labels, sources, split, pairs(rename, "OLD=NEW"), ignore or (), legend, bool(report)
+        labels, sources, split, pairs(rename, "OLD=NEW"), ignore or (), legend, bool(report), device
     )
     result = compare(judged)
     if len(sources) > 1:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import raydet
+from raydet.cli.options import Device
 
 if TYPE_CHECKING:
     from raydet.alerts.replay import Replayed, Stretch
@@ -32,17 +33,24 @@ def watch(
     webhook: Annotated[
         str | None, typer.Option(help="A URL to post each event to. A live watch also takes RAYDET_WEBHOOK.")
     ] = None,
+    device: Device = "auto",
 ) -> None:
     """Follow cameras, and raise one alert for each detection that persists."""
     from raydet.alerts.settings import load_settings
 
     chosen = load_settings(settings, overrides or ())
     if replay:
-        _print_replay(raydet.watch(bundle, sources or (), out, True, chosen, webhook))
+        _print_replay(raydet.watch(bundle, sources or (), out, True, chosen, webhook, device=device))
     else:
         with suppress(KeyboardInterrupt):
             raydet.watch(
-                bundle, sources or (), out, False, chosen, webhook or os.environ.get("RAYDET_WEBHOOK")
+                bundle,
+                sources or (),
+                out,
+                False,
+                chosen,
+                webhook or os.environ.get("RAYDET_WEBHOOK"),
+                device=device,
             )
     print(f"Events in {out}")
 

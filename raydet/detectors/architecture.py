@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 Node = dict[str, Any]
 
+CANDIDATES = 3000  # the most boxes that a detector gives for an image
+
 
 class Architecture(Section):
     library: Literal["mmrotate", "ultralytics"]

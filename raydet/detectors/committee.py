@@ -3,18 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raydet.boxes import Detections, nms
-from raydet.detectors.protocol import CANDIDATES, Detector
-from raydet.ensemble.pool import Pool
-from raydet.ensemble.wbf import majority
-from raydet.metrics.calibration import MIN_SCORE
-from raydet.metrics.stack import Stack
-
-ONE_OBJECT = 0.5  # the IoU from which two boxes are of one object, unless the member's own is higher
+from raydet.boxes import Detections
+from raydet.detectors.protocol import Candidates, Detector
+from raydet.detectors.vote import ONE_OBJECT, vote
 
 
 class Committee(Detector):
@@ -35,8 +29,10 @@ class Committee(Detector):
         return {f"folds.{fold}.{key}": one for fold, state in enumerate(states) for key, one in state.items()}
 
     def predict(self, images: Tensor) -> list[Detections]:
-        found = [Stack.of([self._distinct(one) for one in copy.predict(images)]) for copy in self.copies]
-        return [boxes[:CANDIDATES] for boxes in majority(Pool.of(found), self.iou).split()]
+        return vote([copy.predict(images) for copy in self.copies], self.iou)
+
+    def traced(self, image: Tensor) -> Candidates:
+        raise TypeError("A committee is not traced. Trace its networks.")
 
     def evidence(self, images: Tensor) -> tuple[Sequence[Tensor], Tensor]:
         maps, scores = zip(*(copy.evidence(images) for copy in self.copies), strict=True)
@@ -44,9 +40,6 @@ class Committee(Detector):
 
     def dense_parts(self) -> list[nn.Module]:
         return [part for copy in self.copies for part in copy.dense_parts()]
-
-    def graphs(self) -> list[tuple[nn.Module, str]]:
-        return [graph for copy in self.copies for graph in copy.graphs()]
 
     def exact_methods(self) -> list[tuple[nn.Module, str]]:
         return [method for copy in self.copies for method in copy.exact_methods()]
@@ -59,7 +52,3 @@ class Committee(Detector):
 
     def forward(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
         raise TypeError("A committee is not trained. Train its networks.")
-
-    def _distinct(self, found: Detections) -> Detections:
-        found = found[(found.scores >= MIN_SCORE) & np.isfinite(found.boxes).all(axis=1)]
-        return found[nms(found.boxes, found.scores, self.iou, found.labels, CANDIDATES)]

@@ -15,8 +15,9 @@ from raydet.errors import UserError
 from raydet.nn.stateful_loss import StatefulLoss
 from raydet.ops.depthwise import speed_up_depthwise
 
-CANDIDATES = 3000
 BACKGROUND = -1
+
+Candidates = tuple[Tensor, Tensor, Tensor]  # (N, 5) boxes, (N,) labels and (N,) scores
 
 
 class FetchError(UserError):
@@ -61,8 +62,8 @@ class Detector(nn.Module, ABC):
         """The modules that may run in half precision: layers, without any box arithmetic."""
 
     @abstractmethod
-    def graphs(self) -> list[tuple[nn.Module, str]]:
-        """The methods that ONNX can stand in for. Each has one argument, and treats every image alone."""
+    def traced(self, image: Tensor) -> Candidates:
+        """`predict` for a batch of one, best first, in operations that ONNX has and that suit any size."""
 
     @torch.no_grad()
     def find(self, batch: Pixels) -> list[Detections]:

@@ -19,7 +19,7 @@ from raydet.ensemble.spec import FusionSpec
 from raydet.ensemble.standing import Standing
 from raydet.errors import UserError
 from raydet.metrics.stack import Stack
-from raydet.metrics.thresholds import budget_threshold, lasting_thresholds
+from raydet.metrics.thresholds import budget_threshold, lasting_thresholds, matching_threshold
 from raydet.views import is_view, view_key, views_by_member, without_views
 
 log = logging.getLogger(__name__)
@@ -98,6 +98,26 @@ def fit_fallbacks(dataset: Dataset, found: Found, fusion: Fusion, config: Ensemb
         if not any(better.members.keys() <= one.members.keys() for better in fallbacks):
             fallbacks.append(one)
     return fallbacks
+
+
+def refit(dataset: Dataset, found: Found, fusion: Fusion, before: Found) -> Fusion:
+    """`fusion` with the same choices, fitted on `found` in place of the boxes that its members gave `before`.
+
+    A threshold moves only as far as it must for its class to raise as many false alarms as before. So it
+    keeps to whatever rule or budget chose it.
+    """
+    fitter = Fitter(dataset, {key: found[key] for key in fusion.members}, fusion.weights, fusion.floors)
+    config = EnsembleConfig(fused_calibrator="none" if fusion.fused.shared.kind == "none" else "auto")
+    new = _finish(fitter, fitter.fit(fusion.recipe), fitter.held_out(fusion.recipe), config)
+    then, now = (
+        fitter.match(Stack.of(one.apply_all({key: boxes[key] for key in fusion.members})))
+        for one, boxes in ((fusion, before), (new, found))
+    )
+    thresholds = {
+        name: matching_threshold(now.of_class(label), then.of_class(label), fusion.thresholds[name])
+        for label, name in enumerate(fusion.classes)
+    }
+    return new.model_copy(update={"thresholds": thresholds, "selection": fusion.selection})
 
 
 def fit_baselines(dataset: Dataset, found: Found, config: EnsembleConfig) -> dict[str, tuple[Fusion, Stack]]:

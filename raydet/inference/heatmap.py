@@ -31,10 +31,10 @@ def heat(member: Member, image: Pixels) -> NDArray[np.float32]:
 def _tile_heat(member: Member, image: Pixels) -> tuple[NDArray[np.float32], float]:
     """A tile's heat, and its best score."""
     resized, _ = member.show(image)
-    device = next(member.detector.parameters()).device
+    device = next(member.source.parameters()).device
     with torch.enable_grad():
         images = as_input(stack([resized]), device).requires_grad_()
-        maps, scores = member.detector.evidence(images)
+        maps, scores = member.source.evidence(images)
         if not scores.numel():
             return np.zeros(image.shape[:2], dtype=np.float32), 0
         best = scores[scores >= SHARE_OF_BEST * scores.max()]

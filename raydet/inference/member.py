@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import islice
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class Member(Generic[F]):
 
     def __init__(self, spec: MemberSpec, detector: F) -> None:
         self.spec, self.detector, self.view = spec, detector, View()
+        self.source: Any = detector  # for heat maps: the detector in PyTorch
 
     def viewed(self, view: str) -> Self:
         """The same detector, shown each tile through the named view. Boxes stay in the image's pixels."""

@@ -15,7 +15,6 @@ from raydet.data.pixels.video import frames
 from raydet.errors import UserError
 from raydet.inference.bundle import Bundle
 from raydet.inference.draw import draw
-from raydet.inference.heatmap import draw_heat
 from raydet.inference.sources import local_copy
 from raydet.storage import Location
 
@@ -94,8 +93,13 @@ def _batches(items: Iterable[Frame | UserError]) -> Iterator[list[Frame | UserEr
 def _result(bundle: Bundle, frame: Frame, found: Detections, options: Options) -> Result:
     stem, image = frame.name("."), frame.pixels
     drawn = {f"{stem}{DRAWN}": _jpeg(draw(image, found, bundle.classes))} if options.draw else {}
-    members = bundle.views if options.heatmaps else {}
-    heatmaps = {f"{stem}.{name}{HEAT}": _jpeg(draw_heat(member, image)) for name, member in members.items()}
+    heatmaps = {}
+    if options.heatmaps:
+        from raydet.inference.heatmap import draw_heat  # it needs PyTorch
+
+        heatmaps = {
+            f"{stem}.{name}{HEAT}": _jpeg(draw_heat(one, image)) for name, one in bundle.views.items()
+        }
     return Result(frame.file, frame.name("/"), found, drawn, heatmaps)
 
 

@@ -11,10 +11,9 @@ from typing import Any
 
 import ray
 import ray.data
-import torch
 
 from raydet import remote
-from raydet.cluster.resources import Scaling, cluster_nodes, counted, possible_nodes, say_if_waiting
+from raydet.cluster.resources import Scaling, cluster_nodes, counted, offered_nodes, say_if_waiting
 from raydet.errors import UserError
 from raydet.inference.bundle import Bundle
 from raydet.inference.predict import Options, Result, results
@@ -27,14 +26,14 @@ CPUS_EACH = 4  # at most: every worker holds a copy of the bundle
 
 
 def spread(
-    bundle: Path, load: Callable[[str], Bundle], files: Mapping[str, Location], options: Options
+    bundle: Path, load: Callable[..., Bundle], files: Mapping[str, Location], options: Options, device: str
 ) -> Iterator[Result | UserError]:
     """As `inference.predict.results`, and in the same order. Each worker calls `load` on a copy of `bundle`.
 
     Ray must be connected.
     """
     shared = list(islice((Path(file) for file in files.values() if not is_remote(file)), 1))
-    nodes = possible_nodes()
+    nodes = offered_nodes(on_cluster=True, device=device)
     gpus = min(max(node.gpus for node in nodes), 1)
     cpus = min(
         (node.cpus // max(node.gpus, 1) for node in nodes if node.cpus and node.gpus >= gpus), default=1
@@ -55,7 +54,7 @@ def spread(
         items = [{"file": pickle.dumps(item)} for item in files.items()]
         answers = ray.data.from_items(items, override_num_blocks=tasks).map_batches(
             Worker,
-            fn_constructor_args=([content], load, shared, options, scaling.cpus),
+            fn_constructor_args=([content], load, shared, options),
             batch_size=len(files) // tasks,  # a block's least, so that none waits to be joined to another
             compute=ray.data.ActorPoolStrategy(
                 min_size=1, initial_size=max(min(present, workers), 1), max_size=workers
@@ -73,12 +72,10 @@ class Worker:
     def __init__(
         self,
         content: list[ray.ObjectRef],
-        load: Callable[[str], Bundle],
+        load: Callable[..., Bundle],
         shared: list[Path],
         options: Options,
-        threads: int,
     ) -> None:
-        torch.set_num_threads(threads)
         # An exception here would reach the user as a traceback, and only after several tries.
         self.options, self.mistake = options, None
         with tempfile.TemporaryDirectory(prefix="raydet-") as folder:
@@ -86,7 +83,7 @@ class Worker:
                 Path(folder, name).write_bytes(data)
             try:
                 check_visible(shared)
-                self.bundle = load(folder)
+                self.bundle = load(folder, device="auto" if ray.get_gpu_ids() else "cpu")
             except UserError as error:
                 self.mistake = UserError(str(error).replace(folder, "the bundle, on a worker"))
 

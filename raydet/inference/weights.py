@@ -11,17 +11,17 @@ from raydet.files import atomic
 from raydet.inference.spec import MemberSpec
 
 
-def load_detector(spec: MemberSpec, weights: Path, device: torch.device) -> Detector:
+def load_detector(spec: MemberSpec, weights: Path, device: torch.device | str = "cpu") -> Detector:
     detector = build_detector(spec, device)
     detector.load_state_dict(load_file(weights))
     return detector
 
 
-def build_detector(spec: MemberSpec, device: torch.device) -> Detector:
+def build_detector(spec: MemberSpec, device: torch.device | str) -> Detector:
     """With arbitrary weights."""
     detector = spec.architecture.build()
     if isinstance(detector, Committee):
-        detector.iou = max(detector.iou, spec.nms_iou)
+        detector.iou = spec.nms_iou
     for kernel in detector.parameters():
         if kernel.ndim == 4:  # `Module.to` would also try S2A-Net's five-axis filters, and fail
             kernel.data = kernel.data.contiguous(memory_format=torch.channels_last)
@@ -31,7 +31,3 @@ def build_detector(spec: MemberSpec, device: torch.device) -> Detector:
 def save_weights(state: dict[str, torch.Tensor], path: Path) -> None:
     with atomic(path) as scratch:
         scratch.write_bytes(save({key: value.cpu().contiguous() for key, value in state.items()}))
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

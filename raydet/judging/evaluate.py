@@ -57,12 +57,13 @@ def evaluate(
     rename: Mapping[str, str] = {},
     ignore: Collection[str] = (),
     legend: Legend | None = None,
+    device: str = "auto",
 ) -> Evaluation:
     """Score each source: a bundle, a run folder, or saved predictions. Several are compared with the first.
 
     A bundle is scored at its own thresholds. An image that any bundle has learnt from is left out for all.
     """
-    return compare(read_sources(Path(labels), sources, split, rename, ignore, legend))
+    return compare(read_sources(Path(labels), sources, split, rename, ignore, legend, device=device))
 
 
 def read_sources(
@@ -73,12 +74,17 @@ def read_sources(
     ignore: Collection[str],
     legend: Legend | None,
     twins: bool = False,
+    device: str = "auto",
 ) -> dict[str, Judged]:
     """Each source's boxes for the same images. `twins` marks near-duplicates across splits, for a report."""
     if not paths or len(set(paths)) < len(paths):
         raise UserError("Give each bundle, run folder or file of predictions once, and at least one.")
     copies = {str(path): fetch(path) for path in paths}
-    bundles = {name: source for name, path in copies.items() if (source := find_source(name, path))}
+    bundles = {
+        name: replace(source, device=device)
+        for name, path in copies.items()
+        if (source := find_source(name, path))
+    }
     files = {name: path for name, path in copies.items() if name not in bundles}
     known = [name for source in bundles.values() for name in source.fusion.classes]
     paired = Paired.read(labels, files, rename, ignore, legend, known)

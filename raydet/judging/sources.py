@@ -1,4 +1,4 @@
-"""A bundle or a run folder as a source of boxes for labelled images. Only predicting needs torch."""
+"""A bundle or a run folder as a source of boxes for labelled images."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from raydet.boxes import Detections, Ints, nms
+from raydet.bundle.folder import load_bundle
 from raydet.bundle.manifest import read_manifest
 from raydet.data.classes import changed_towards, label_map, relabel
 from raydet.data.dataset import Sample
@@ -32,6 +33,7 @@ class Source:
     name: str  # as the user gave it
     bundle: Path
     run: Path | None
+    device: str = "auto"
     _checksums: dict[Path, str] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -72,9 +74,7 @@ class Source:
         found: dict[str, list[Detections]] = {key: [] for key in self.fusion.members}
         if not samples:
             return found
-        from raydet.bundle.folder import load_bundle
-
-        bundle, console = load_bundle(self.bundle), Console(stderr=True)
+        bundle, console = load_bundle(self.bundle, self.device), Console(stderr=True)
         starts = range(0, len(samples), AT_ONCE)
         for start in track(starts, "Predicting", console=console, disable=not console.is_terminal):
             images = [bundle.read(one.path) for one in samples[start : start + AT_ONCE] if one.path]

@@ -49,3 +49,14 @@ def budget_threshold(matches: Matches, allowed: float) -> float:
     refused = false[int(allowed + 1e-9)]
     above = matches.scores[matches.scores > refused].min(initial=max(refused, 1))
     return float(max((refused + above) / 2, np.nextafter(refused, np.inf)))
+
+
+def matching_threshold(matches: Matches, before: Matches, threshold: float) -> float:
+    """The nearest to `threshold` at which `matches` hold as many false alarms as `before` did at it."""
+    true, counted = before.outcomes(0.5)
+    alarms = int((counted & ~true & (before.scores >= threshold)).sum())
+    true, counted = matches.outcomes(0.5)
+    false = np.sort(matches.scores[counted & ~true])[::-1]
+    highest = false[alarms - 1] if 0 < alarms <= len(false) else 1
+    lowest = budget_threshold(matches, alarms)
+    return float(max(min(threshold, highest), lowest))

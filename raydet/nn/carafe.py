@@ -1,6 +1,5 @@
 """CARAFE (Wang et al., Content-Aware ReAssembly of FEatures, 2019)."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -24,15 +23,4 @@ class Carafe(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         logits = F.pixel_shuffle(self.content_encoder(self.channel_compressor(features)), SCALE)
-        weights = widen(logits).softmax(dim=1)
-        if torch.onnx.is_in_onnx_export():
-            return self._tap_by_tap(features, weights)
-        return reassemble(features, weights, self.kernel)
-
-    def _tap_by_tap(self, features: Tensor, weights: Tensor) -> Tensor:
-        """The same sums without a table look-up, which ONNX lacks."""
-        padded = F.interpolate(F.pad(features, [self.kernel // 2] * 4), scale_factor=SCALE)
-        spans = [slice(SCALE * tap, SCALE * (tap + 1 - self.kernel) or None) for tap in range(self.kernel)]
-        shifted = (padded[:, :, rows, columns] for rows in spans for columns in spans)
-        terms = (values * weights[:, tap : tap + 1] for tap, values in enumerate(shifted))
-        return sum(terms, next(terms))
+        return reassemble(features, widen(logits).softmax(dim=1), self.kernel)

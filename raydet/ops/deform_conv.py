@@ -5,6 +5,7 @@ import torch.nn.functional as F
 import torchvision
 from torch import Tensor
 
+from raydet.ops import portable
 from raydet.ops.bilinear import pixel_table, sample_means
 from raydet.ops.precision import widen
 
@@ -25,6 +26,8 @@ def deform_conv2d(
     pixels down, then right, the tap moves. Features are zero outside the map. Both group counts follow from
     the shapes.
     """
+    if torch.onnx.is_in_onnx_export():
+        return portable.deform_conv2d(features, offsets, weight, padding)
     convolve = _by_torchvision if features.is_cuda else _by_look_up
     return convolve(features, widen(offsets), weight, stride, padding, dilation)
 

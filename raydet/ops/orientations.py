@@ -12,5 +12,5 @@ def align_orientations(crops: Tensor, angles: Tensor, orientations: int) -> Tens
     steps = angles.detach().nan_to_num()[:, None] * orientations / (2 * torch.pi)
     sources = (torch.arange(orientations, device=crops.device) - steps.floor().long()) % orientations
     fields = crops.unflatten(1, (-1, orientations))
-    rolled = fields.take_along_dim(sources[:, None, :, None, None], dim=2)
+    rolled = fields.gather(2, sources[:, None, :, None, None].expand_as(fields))
     return rolled.lerp(rolled.roll(-1, dims=2), (steps % 1).to(crops).view(-1, 1, 1, 1, 1)).flatten(1, 2)

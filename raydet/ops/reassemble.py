@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from raydet.ops import portable
 from raydet.ops.precision import widen
 from raydet.ops.weighted_rows import weighted_rows
 
@@ -14,6 +15,8 @@ def reassemble(features: Tensor, weights: Tensor, kernel: int) -> Tensor:
     `weights` are (B, G * kernel * kernel, sH, sW): for each of G equal runs of channels, the taps row by row.
     Features are zero outside the map.
     """
+    if torch.onnx.is_in_onnx_export():
+        return portable.reassemble(features, weights, kernel)
     batch, channels, height, width = features.shape
     size, taps, reach = weights.shape[2:], kernel * kernel, kernel // 2
     groups, scale = weights.shape[1] // taps, size[0] // height

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path, PurePath
 
 from rich.console import Console
@@ -27,12 +28,15 @@ def predict(
     heatmaps_to: Location | None = None,
     every: int = 1,
     address: str | None = None,
+    device: str = "auto",
+    half: bool = False,
 ) -> int:
     """Write the boxes for images, videos and folders of them to the CSV file `out`, and return their number.
 
     `draw_to` is a folder for pictures of the boxes, and `heatmaps_to` for pictures of where each member
     looked. An unreadable image costs no other's result: they are all written before the `UserError` that
     lists it. Of a video, one frame in `every` is read. With an `address`, that cluster does the work.
+    `device` and `half` are `load_bundle`'s.
     """
     files, folder = by_name([sources] if isinstance(sources, str | Path) else sources), fetch(bundle)
     if PurePath(out).suffix.lower() in SUFFIXES or Path(out).is_dir():
@@ -41,6 +45,7 @@ def predict(
         protect([*(Path(file) for file in files.values() if not is_remote(file)), folder], Path(out))
     classes = read_manifest(folder).fusion.classes
     options = Options(min_score, every, bool(draw_to), bool(heatmaps_to))
+    load = partial(load_bundle, device=device, half=half, heatmaps=options.heatmaps)
     writer = _Writer(draw_to, heatmaps_to)
     with ExitStack() as stack:
         if address:  # Ray takes seconds to import
@@ -50,9 +55,9 @@ def predict(
             for place in filter(None, (out, draw_to, heatmaps_to)):
                 check_lasting(place)
             stack.enter_context(connected(address))
-            stream = spread(folder, load_bundle, files, options)
+            stream = spread(folder, load, files, options, device)
         else:
-            stream = results(load_bundle(folder), files.items(), options)
+            stream = results(load(folder), files.items(), options)
         with written(out) as path:
             write_predictions(path, classes, writer.rows(stream, len(files)))
     if writer.faults:

@@ -79,7 +79,7 @@ def bind(release: Release, resources: dict[str, ReplicaResources]) -> serve.Appl
     for name, wanted in settings.members.items():
         batch, threads = wanted.max_batch, resources[deployment_name(name)].threads
         member = deployment(MemberDeployment, deployment_name(name), wanted, batch, 2 * batch)
-        members[name] = member.bind(node, release.folder, manifest, name, threads, batch)
+        members[name] = member.bind(node, release.folder, manifest, name, threads, batch, settings.half)
     fusion = deployment(FusionDeployment, "fusion", settings.fusion, FUSION_TARGET, 10_000)
     return fusion.bind(decode.bind(manifest), members, manifest, release.checksum, settings.deadline)
 

@@ -15,8 +15,9 @@ import ray
 from ray import serve
 
 from raydet.boxes import Detections
+from raydet.bundle import probe
+from raydet.bundle.folder import load_member
 from raydet.bundle.manifest import Manifest
-from raydet.cluster.resources import assigned_device
 from raydet.data.pixels.images import Pixels
 from raydet.data.pixels.tiles import cut, windows
 from raydet.views import view_key, views_by_member
@@ -29,29 +30,32 @@ T = TypeVar("T")
 
 class MemberDeployment:
     def __init__(
-        self, node: str, folder: Path, manifest: Manifest, name: str, threads: int, batch: int
+        self,
+        node: str,
+        folder: Path,
+        manifest: Manifest,
+        name: str,
+        threads: int,
+        batch: int,
+        half: bool = False,
     ) -> None:
         """Load the member `name` from a bundle's `folder` on the Ray node whose ID is `node`."""
-        import torch  # here, so that only members load it
-
-        from raydet.bundle import probe
-        from raydet.bundle.folder import load_member
-
         with tempfile.TemporaryDirectory() as scratch:
             if node != ray.get_runtime_context().get_node_id():
                 read = ray.remote(num_cpus=0, label_selector={"ray.io/node-id": node})(_read_files)
                 for file, content in ray.get(read.remote(list(manifest.files(folder, name)))).items():
                     Path(scratch, file).write_bytes(content)
                 folder = Path(scratch)
-            self.member = load_member(folder, manifest, name, assigned_device())
+            device = "auto" if ray.get_gpu_ids() else "cpu"  # one that was given none still sees them all
+            self.member = load_member(folder, manifest, name, device, half, threads)
         views = views_by_member(manifest.fusion.members)[name]
         self.views = {view_key(name, view): self.member.viewed(view) for view in views}
-        self.thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
+        self.thread = ThreadPoolExecutor(1)
         self.thread.submit(
             self._predict_views, [np.zeros((64, 64, 3), np.uint8)]
         ).result()  # compiles kernels
         first_answer = self.thread.submit(probe.record, self.member).result()
-        self.answers_as_at_first = partial(probe.agrees, self.member, first_answer, half=True)
+        self.answers_as_at_first = partial(probe.agrees, self.member, first_answer, probe.HALF)
         self.next_probe = time.monotonic() + PROBE_SECONDS
         self.batched.set_max_batch_size(batch)
 

@@ -18,7 +18,7 @@ from ray.serve.handle import DeploymentHandle
 from raydet.api_token import api_token
 from raydet.bundle.manifest import read_manifest
 from raydet.cluster.private import in_ray_job
-from raydet.cluster.start import connected
+from raydet.cluster.start import connected, is_embedded
 from raydet.errors import UserError
 from raydet.serving import ingress
 from raydet.serving.access import check_exposure
@@ -85,6 +85,7 @@ def serve(
     port: int = 8000,
     overrides: Sequence[str] = (),
     address: str | None = None,
+    device: str = "auto",
 ) -> Iterator[Server]:
     """Serve a bundle for the length of the block. Port 0 takes any free port.
 
@@ -92,7 +93,10 @@ def serve(
 
     `overrides` change the recipe's `serve` section, as in `serve.members.yolo.replicas=2`.
     `address` names a Ray cluster to serve on, from its head. It is given time to add the nodes.
+    `device` is "auto", "cpu", "cuda" or "cuda:N", for this machine alone.
     """
+    if device != "auto" and not is_embedded(address):
+        raise UserError("--device is for one machine. On a cluster, set serve.members.NAME.gpus.")
     bundle = bundle if is_remote(bundle) else Path(bundle).absolute()
     signature, manifest = _signature(bundle), read_manifest(fetch(bundle))
     settings = settings_for(manifest, overrides)
@@ -111,7 +115,7 @@ def serve(
     with ExitStack() as stack:
         stack.enter_context(_exiting_on_sigterm())
         with reserved, _children_deaf_to_sigterm():  # or one of Ray's processes might take the port
-            stack.enter_context(connected(address))
+            stack.enter_context(connected(address, device))
         if ray.serve.status().proxies:  # its address would silently win over ours
             raise UserError(
                 "Ray Serve is running here already. Stop it, or use `serve deploy` (`raydet docs serving`)."

@@ -19,12 +19,14 @@ import raydet
 from raydet.boxes import Detections, from_xyxy, iou, nms
 from raydet.bundle.folder import save_bundle
 from raydet.bundle.member import find_trained
+from raydet.bundle.tracing import trace
 from raydet.cli import app
 from raydet.config import load_config
 from raydet.data.io.predictions import read_predictions
 from raydet.data.pixels.images import read_image
 from raydet.detectors.mmrotate.library import DATASETS, MODELS, DetDataSample, get_box_tensor
 from raydet.errors import UserError
+from raydet.inference.graph import Graph
 from raydet.planning.plan import make_plan
 from raydet.training.loop import work
 from raydet.training.prepare import prepare
@@ -124,6 +126,8 @@ def test_mmrotate_s_boxes_come_again(recipe, save_mmrotate, image, tmp_path, cap
     share = 0.8 if "gliding" in recipe else 1  # rounding picks between two equal rectangles around a quad
     assert_among(expected[:20], found, share)
     assert_among(found[:20], expected, share)
+    [member] = raydet.load_bundle(tmp_path / "mine").members.values()
+    assert_among(expected[:20], Graph(trace(member.detector), half=False).find(image[None])[0], share)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from raydet.boxes import Detections, is_upright
 from raydet.config import EnsembleConfig
 from raydet.data.dataset import Dataset, Sample
-from raydet.ensemble import Fusion, fit_fusion
+from raydet.ensemble import Fusion, fit_fusion, refit
 from raydet.errors import UserError
 from raydet.metrics import evaluate
 
@@ -89,3 +89,22 @@ def test_percentages_cannot_be_fused_raw():
         fit_fusion(
             DATASET, {"a": [Detections.of(OBJECTS, scores=90)] * 10}, EnsembleConfig(calibrator="none")
         )
+
+
+@pytest.mark.parametrize("budget", [None, 0.2])
+def test_a_refit_calibrates_the_new_scores_and_keeps_each_class_s_false_alarms(budget):
+    rng = np.random.default_rng(0)
+    dataset = Dataset(("a",), tuple(Sample(str(i), Detections.of(OBJECTS)) for i in range(60)), True)
+    boxes = [*OBJECTS, [20, 90, 30, 10, 1], [80, 90, 30, 10, 1]]
+    scores = 1 / (1 + np.exp(rng.normal([-1, -1, 1, 1], 1, (60, 4))))
+    before = {"one": [Detections.of(boxes, scores=own) for own in scores]}
+    after = {"one": [Detections.of(boxes, scores=own**3) for own in scores]}
+    old = fit_fusion(dataset, before, EnsembleConfig(false_alarms=budget))
+
+    def counts(fusion, found):
+        passed = Detections.concatenate(map(fusion.operating, fusion.apply_all(found)))
+        return (passed.boxes[:, 1] == 20).sum(), (passed.boxes[:, 1] == 90).sum()
+
+    true, false = counts(old, before)
+    assert counts(old, after)[0] < 0.7 * true
+    assert counts(refit(dataset, after, old, before), after) == (pytest.approx(true, abs=6), false)

@@ -32,6 +32,17 @@ def test_the_bundle_gives_its_boxes(tmp_path):
     assert_same_boxes(tmp_path / "boxes.csv", STORED / "bundle.csv")
 
 
+def test_an_exported_bundle_gives_its_boxes_and_exports_anew(tmp_path, caplog):
+    """Its graphs, of parts of the networks, are not read, so only its manifest is kept here."""
+    old = shutil.copytree(STORED / "bundle", tmp_path / "old")
+    shutil.copy(STORED / "exported-manifest.json", old / "manifest.json")
+    assert set(raydet.export(old, tmp_path / "new", fp32=True).values()) == {"OpenVINO, f32"}
+    for bundle in old, tmp_path / "new":
+        raydet.predict(bundle, [STORED / "scene.png"], tmp_path / "boxes.csv", min_score=0.05)
+        assert_same_boxes(tmp_path / "boxes.csv", STORED / "bundle.csv")
+    assert caplog.text.count("Export it again") == 1
+
+
 @pytest.mark.parametrize("method", ["learned", "wbf", "voting"])
 def test_a_fusion_file_gives_its_boxes(method, tmp_path):
     members = {name: STORED / f"{name}.csv" for name in ("rcnn", "ldenet")}

@@ -14,7 +14,7 @@ from raydet.boxes import Detections, corners
 from raydet.detectors.architecture import Node, nodes
 from raydet.detectors.backbone import WRAPPERS, Backbone
 from raydet.detectors.checkpoint import load_all, read_checkpoint, tensors_in
-from raydet.detectors.mmrotate import allowed, assigners
+from raydet.detectors.mmrotate import allowed, assigners, traced
 from raydet.detectors.mmrotate.library import (
     BOX_HEADS,
     MODELS,
@@ -28,7 +28,7 @@ from raydet.detectors.mmrotate.library import (
 from raydet.detectors.mmrotate.metric_head import MetricRoIHead
 from raydet.detectors.mmrotate.pyramid import Pyramid
 from raydet.detectors.mmrotate.rtmdet_head import RTMDetRHead
-from raydet.detectors.protocol import BACKGROUND, Detector
+from raydet.detectors.protocol import BACKGROUND, Candidates, Detector
 from raydet.nn.lsknet import LSKNet
 from raydet.ops.sparse_grad import skip_zero_gradients
 from raydet.ops.upload import upload
@@ -94,10 +94,6 @@ class Adapter(Detector):
     def dense_parts(self) -> list[nn.Module]:
         return [self.network.backbone, self.network.neck, *self._heads()]
 
-    def graphs(self) -> list[tuple[nn.Module, str]]:
-        dense = [(head, "forward") for head in self._heads() if isinstance(head, BaseDenseHead)]
-        return [(self.network, "extract_feat"), *dense]
-
     def _heads(self) -> list[Any]:
         """In the order in which they run."""
         return [module for module in self.modules() if isinstance(module, (BaseDenseHead, *BOX_HEADS))]
@@ -135,13 +131,21 @@ class Adapter(Detector):
         }
 
     def predict(self, images: Tensor) -> list[Detections]:
-        found = []
-        for one in self._predict(images):
-            boxes = get_box_tensor(one.bboxes).cpu()
-            if self.straighten:
-                boxes[:, 4] = (boxes[:, 4] / (torch.pi / 2)).round() * (torch.pi / 2)
-            found.append(Detections.of(boxes, one.labels.cpu(), one.scores.cpu()))
-        return found
+        return [
+            Detections.of(
+                self._straight(get_box_tensor(one.bboxes)).cpu(), one.labels.cpu(), one.scores.cpu()
+            )
+            for one in self._predict(images)
+        ]
+
+    def traced(self, image: Tensor) -> Candidates:
+        boxes, labels, scores = traced.candidates(self.network, self._normalised(image))
+        return self._straight(boxes), labels, scores
+
+    def _straight(self, boxes: Tensor) -> Tensor:
+        if not self.straighten:
+            return boxes
+        return torch.cat([boxes[:, :4], (boxes[:, 4:] / (torch.pi / 2)).round() * (torch.pi / 2)], dim=1)
 
     def evidence(self, images: Tensor) -> tuple[Sequence[Tensor], Tensor]:
         head, maps, logits = self._heads()[-1], list[Tensor](), list[Tensor]()

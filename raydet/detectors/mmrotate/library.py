@@ -18,6 +18,7 @@ from mmrotate.models import RotatedRTMDetSepBNHead  # noqa: E402
 from mmrotate.models.roi_heads.bbox_heads import GVBBoxHead  # noqa: E402
 from mmrotate.registry import DATASETS, MODELS  # noqa: E402
 from mmrotate.structures import QuadriBoxes, RotatedBoxes  # noqa: E402
+from mmrotate.structures.bbox import hbox2qbox, rbox2hbox  # noqa: E402
 
 from raydet.detectors.mmrotate.indexing import take  # noqa: E402
 
@@ -44,4 +45,6 @@ __all__ = [
     "RotatedRTMDetSepBNHead",
     "StandardRoIHead",
     "get_box_tensor",
+    "hbox2qbox",
+    "rbox2hbox",
 ]

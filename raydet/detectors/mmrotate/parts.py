@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from raydet.detectors.architecture import Model, Node
+from raydet.detectors.architecture import CANDIDATES, Model, Node
 
 Upsampler = Literal["nearest", "carafe", "dysample"]
 FROZEN_AS_PUBLISHED = ("resnet50", "resnext50_32x4d")
@@ -75,6 +75,4 @@ def smooth_l1(beta: float) -> Node:
 
 def unsuppressed() -> Node:
     """Test settings that leave the score floor and NMS to raydet, which applies the same to every member."""
-    from raydet.detectors.protocol import CANDIDATES
-
     return {"score_thr": 0, "nms": {"type": "nms_rotated", "iou_threshold": 1}, "max_per_img": CANDIDATES}

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from raydet.detectors.architecture import Architecture
+from raydet.detectors.architecture import CANDIDATES, Architecture
 from raydet.detectors.mmrotate.parts import PyramidModel
 
 
@@ -13,8 +13,6 @@ class RTMDetR(PyramidModel):
     head_depth: PositiveInt = 2  # convolutions in each branch of the head
 
     def architecture(self, classes: int, oriented: bool) -> Architecture:
-        from raydet.detectors.protocol import CANDIDATES
-
         strides = [stride for stride in (4, 8, 16, 32) if stride >= self.first_stride]
         network = {
             "type": "mmdet.SingleStageDetector",

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raydet.detectors.mmrotate.library import InstanceData, RotatedRTMDetSepBNHead
+from raydet.detectors.protocol import Candidates
+from raydet.ops.portable import best_pairs
 
 LARGEST_LOG = 10  # of a distance in strides: beyond any image, and far from overflow
 
@@ -60,13 +62,17 @@ class RTMDetRHead(RotatedRTMDetSepBNHead):
     def predict_by_feat(
         self, logit_maps: list[Tensor], code_maps: list[Tensor], **_: object
     ) -> list[InstanceData]:
-        points, found = self._points(logit_maps), []
-        for logits, codes in zip(_rows(logit_maps), _rows(code_maps), strict=True):
-            best, index = logits.flatten().topk(min(self.test_cfg["max_per_img"], logits.numel()))
-            point, labels = index // self.num_classes, index % self.num_classes
-            boxes = self._decode(codes[point], points[point])
-            found.append(InstanceData(bboxes=boxes, labels=labels, scores=best.sigmoid()))
-        return found
+        points = self._points(logit_maps)
+        found = (self._best(*own, points) for own in zip(_rows(logit_maps), _rows(code_maps), strict=True))
+        return [InstanceData(bboxes=boxes, labels=labels, scores=scores) for boxes, labels, scores in found]
+
+    def candidates(self, logit_maps: list[Tensor], code_maps: list[Tensor]) -> Candidates:
+        """Those of the first image."""
+        return self._best(_rows(logit_maps)[0], _rows(code_maps)[0], self._points(logit_maps))
+
+    def _best(self, logits: Tensor, codes: Tensor, points: Tensor) -> Candidates:
+        rows, labels, best = best_pairs(logits, self.test_cfg["max_per_img"])
+        return self._decode(codes[rows], points[rows]), labels, best.sigmoid()
 
     @torch.no_grad()
     def _assign(

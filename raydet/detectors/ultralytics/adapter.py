@@ -15,15 +15,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raydet.boxes import Detections, Floats, to_xyxy
-from raydet.detectors.architecture import Node
+from raydet.detectors.architecture import CANDIDATES, Node
 from raydet.detectors.checkpoint import read_checkpoint
-from raydet.detectors.protocol import CANDIDATES, Detector, FetchError
+from raydet.detectors.protocol import Candidates, Detector, FetchError
 from raydet.detectors.transfer import transfer
 from raydet.detectors.ultralytics import allowed
 from raydet.detectors.ultralytics.changes import BoxLoss, assign_by_image, change_layers, fuse_norms
 from raydet.detectors.ultralytics.library import DEFAULT_CFG, tasks
 from raydet.detectors.ultralytics.published import fetch, network_in, published_name, state_of
 from raydet.nn.slide_loss import EMASlideLoss
+from raydet.ops.portable import best_pairs
 from raydet.ops.upload import upload
 
 log = logging.getLogger(__name__)
@@ -64,9 +65,6 @@ class Adapter(Detector):
             log.warning("LDENet goes without YOLOv8's weights: %s.", error)
             return None
 
-    def graphs(self) -> list[tuple[nn.Module, str]]:
-        return [(self, "_decode")]
-
     def speed_up_on_cpu(self, own_norms: bool) -> None:
         super().speed_up_on_cpu(own_norms)
         if own_norms:
@@ -78,11 +76,12 @@ class Adapter(Detector):
         }
 
     def predict(self, images: Tensor) -> list[Detections]:
-        classes, found = self.declared["nc"], []
-        for boxes, scores in zip(*self._decode(images), strict=True):
-            best, index = scores.flatten().topk(min(CANDIDATES, scores.numel()))
-            found.append(Detections.of(boxes[index // classes].cpu(), (index % classes).cpu(), best.cpu()))
-        return found
+        found = map(_best, *self._decode(images))
+        return [Detections.of(*(part.cpu() for part in one)) for one in found]
+
+    def traced(self, image: Tensor) -> Candidates:
+        boxes, scores = self._decode(image)
+        return _best(boxes[0], scores[0])
 
     def evidence(self, images: Tensor) -> tuple[Sequence[Tensor], Tensor]:
         maps: list[Tensor] = []
@@ -174,6 +173,7 @@ class Transformer(Adapter):
     def __init__(self, network: Node) -> None:
         super().__init__(network, tasks.RTDETRDetectionModel(deepcopy(network), verbose=False))
         self.network.nc = network["nc"]
+        self.network.model[-1].dynamic = True  # or an export would keep the traced image's anchors
 
     def dense_parts(self) -> list[nn.Module]:
         return list(self.network.model[:-1])  # the decoder refines boxes in every layer
@@ -183,7 +183,13 @@ class Transformer(Adapter):
 
     def _decode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         boxes, logits, *_ = self.network(images)[1]
-        return F.pad(boxes[0] * boxes.new_tensor(images.shape[:1:-1]).repeat(2), (0, 1)), logits[0].sigmoid()
+        sides = torch.stack([torch.as_tensor(images.size(axis)) for axis in (3, 2, 3, 2)]).to(boxes)
+        return F.pad(boxes[0] * sides, (0, 1)), logits[0].sigmoid()
+
+
+def _best(boxes: Tensor, scores: Tensor) -> Candidates:
+    rows, labels, best = best_pairs(scores, CANDIDATES)
+    return boxes[rows], labels, best
 
 
 def _oriented(boxes: Floats) -> Floats:

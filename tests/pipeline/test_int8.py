@@ -1,0 +1,80 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+import raydet
+from raydet.bundle.manifest import read_manifest
+from raydet.data.io.labels import read_dataset
+from raydet.data.seen import SEEN_FILE
+from raydet.errors import UserError
+from raydet.metrics import evaluate
+from raydet.pipeline import int8
+
+
+def val_map50(bundle, scenes):
+    val, bundle = read_dataset(scenes).split("val"), raydet.load_bundle(bundle, "cpu")
+    return evaluate(val.truth, bundle.predict([one.path for one in val.samples], 0), val.classes).map50
+
+
+def test_a_member_that_int8_would_spoil_stays_as_it_is_and_the_fusion_is_fitted_again(
+    finished_run, scenes, tmp_path, monkeypatch
+):
+    """Ranges that are measured on black images cut off most of what a real one excites."""
+    real, source = int8.quantized, finished_run / "bundle"
+
+    def quantized(member, images):
+        return real(
+            member, [0 * images[0]] if member.spec.architecture.library == "mmrotate" else images[:12]
+        )
+
+    monkeypatch.setattr(int8, "quantized", quantized)
+    monkeypatch.setattr(int8, "MOST_LOSS", 0.05)  # val has 12 images
+    runs_on = raydet.export(source, tmp_path, fp32=True, int8=True, data=scenes)
+    assert runs_on == {"yolo": "OpenVINO, int8", "rcnn": "OpenVINO, f32"}
+    assert val_map50(tmp_path, scenes) >= val_map50(source, scenes) - 0.05
+    weights = onnx.load(tmp_path / "yolo.onnx").graph.initializer
+    assert sum(np.prod(one.dims) for one in weights if one.data_type == onnx.TensorProto.INT8) > 2_000_000
+    old, new = read_manifest(source), read_manifest(tmp_path)
+    assert new.fusion.members["yolo"] != old.fusion.members["yolo"]
+    assert (new.fusion.recipe, len(new.fallbacks)) == (old.fusion.recipe, len(old.fallbacks))
+    with pytest.raises(UserError, match="fitted to int8 already"):
+        raydet.export(tmp_path, tmp_path / "again")
+
+
+def chosen(bundle, data):
+    images = int8.read_images(bundle, read_manifest(bundle), data, {}, (), None)
+    splits = (
+        {one.path.name.partition("-")[0] for one in part} for part in (images.train, images.val.samples)
+    )
+    return *splits, images.held_out
+
+
+def test_no_test_image_is_used_whether_or_not_the_files_name_their_splits(finished_run, scenes, monkeypatch):
+    assert chosen(finished_run / "bundle", scenes) == ({"train"}, {"val"}, True)
+    whole = read_dataset(scenes)
+    unsplit = replace(whole, samples=tuple(replace(one, split=None) for one in whole.samples))
+    monkeypatch.setattr(int8, "read_dataset", lambda *_, **__: unsplit)
+    assert chosen(finished_run / "bundle", scenes) == ({"train"}, {"val"}, True)
+
+
+def test_nothing_is_fitted_on_images_that_the_bundle_trained_on(finished_run, scenes, tmp_path):
+    bundle = shutil.copytree(finished_run / "bundle", tmp_path / "bundle")
+    seen = json.loads((bundle / SEEN_FILE).read_text())
+    (bundle / SEEN_FILE).write_text(json.dumps(dict.fromkeys(seen, "train")))  # as after folds
+    assert chosen(bundle, scenes)[1:] == ({"train", "val"}, False)
+
+
+def test_mistakes_are_refused_before_any_work(finished_run, scenes, tmp_path):
+    first = read_dataset(scenes).classes[0]
+    for options, cause in [
+        ({"int8": True}, "--int8 needs labelled images"),
+        ({"data": scenes}, "--int8 needs labelled images"),
+        ({"int8": True, "data": scenes, "rename": {first: "owl"}}, "has no class owl"),
+    ]:
+        with pytest.raises(UserError, match=cause):
+            raydet.export(finished_run / "bundle", tmp_path / "out", **options)
+    assert not list(tmp_path.iterdir())
