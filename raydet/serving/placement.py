@@ -35,6 +35,9 @@ def settings_for(manifest: Manifest, overrides: Iterable[str]) -> ServeConfig:
             f"serve.members.{min(strangers)}: the bundle's members are {', '.join(manifest.members)}."
         )
     members = {name: settings.members.get(name, ReplicaConfig()) for name in manifest.members}
+    for name, stored in manifest.members.items():
+        if stored.graphs and stored.graphs.int8:  # it runs on the CPU
+            members[name] = members[name].model_copy(update={"gpus": 0})
     return settings.model_copy(update={"members": members})
 
 
