@@ -11,11 +11,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from importlib import import_module
 from pathlib import Path
 from queue import Empty, Queue
 from typing import Any, ClassVar
 
-import av
 import cv2
 import numpy as np
 from PIL import ExifTags, Image
@@ -149,6 +149,8 @@ class Stream:
             yield item
 
     def _receive(self, newest: Queue[Frame | str], interval: float, stop: threading.Event) -> None:
+        import av
+
         def offer(item: Frame | str) -> None:
             with suppress(Empty):
                 newest.get_nowait()
@@ -216,6 +218,7 @@ def _parts(url: str) -> tuple[str, str]:
 def _source(source: Path | str) -> Source:
     text, path = str(source), Path(source).expanduser()
     if text.partition("://")[0].lower() in STREAMS:
+        import_module("av")  # now: if the light install lacks it, the reading thread could not say so
         return Stream(text)
     with suppress(OSError):
         if path.is_dir():

@@ -155,13 +155,14 @@ def test_the_light_install_predicts_draws_and_watches(light, exported, finished_
     assert done.returncode == 0, done.stderr
 
 
-def test_the_light_install_says_what_it_lacks(light, finished_run, scenes, tmp_path):
+def test_the_light_install_says_what_it_lacks(light, exported, finished_run, scenes, tmp_path):
     for arguments, cause in [
         (
             ["predict", finished_run / "bundle", scenes / "JPEGImages/val-0000.jpg", "--out"],
             "unless it is exported",
         ),
         (["run", "--data", scenes, "--out"], "pip install ."),
+        (["watch", exported, "rtsp://127.0.0.1:1/camera", "--out"], "pip install './edge[video]'"),
     ]:
         done = light(*arguments, tmp_path / "out.csv")
         assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr

@@ -23,23 +23,21 @@ def val_map50(bundle, scenes):
 def test_a_member_that_int8_would_spoil_stays_as_it_is_and_the_fusion_is_fitted_again(
     finished_run, scenes, tmp_path, monkeypatch
 ):
-    """Ranges that are measured on black images cut off most of what a real one excites."""
     real, source = int8.quantized, finished_run / "bundle"
 
     def quantized(member, images):
-        return real(
-            member, [0 * images[0]] if member.spec.architecture.library == "mmrotate" else images[:12]
-        )
+        rounded, blind = real(member, images[:12]), member.spec.model_copy(update={"min_score": 1})
+        return replace(rounded, spec=blind) if member.spec.architecture.library == "ultralytics" else rounded
 
-    monkeypatch.setattr(int8, "quantized", quantized)
+    monkeypatch.setattr(int8, "quantized", quantized)  # the better member finds nothing in int8
     monkeypatch.setattr(int8, "MOST_LOSS", 0.05)  # val has 12 images
     runs_on = raydet.export(source, tmp_path, fp32=True, int8=True, data=scenes)
-    assert runs_on == {"yolo": "OpenVINO, int8", "rcnn": "OpenVINO, f32"}
+    assert runs_on == {"yolo": "OpenVINO, f32", "rcnn": "OpenVINO, int8"}
     assert val_map50(tmp_path, scenes) >= val_map50(source, scenes) - 0.05
-    weights = onnx.load(tmp_path / "yolo.onnx").graph.initializer
+    weights = onnx.load(tmp_path / "rcnn.onnx").graph.initializer
     assert sum(np.prod(one.dims) for one in weights if one.data_type == onnx.TensorProto.INT8) > 2_000_000
     old, new = read_manifest(source), read_manifest(tmp_path)
-    assert new.fusion.members["yolo"] != old.fusion.members["yolo"]
+    assert new.fusion.members["rcnn"] != old.fusion.members["rcnn"]
     assert (new.fusion.recipe, len(new.fallbacks)) == (old.fusion.recipe, len(old.fallbacks))
     with pytest.raises(UserError, match="fitted to int8 already"):
         raydet.export(tmp_path, tmp_path / "again")
@@ -73,7 +71,7 @@ def test_mistakes_are_refused_before_any_work(finished_run, scenes, tmp_path):
     for options, cause in [
         ({"int8": True}, "--int8 needs labelled images"),
         ({"data": scenes}, "--int8 needs labelled images"),
-        ({"int8": True, "data": scenes, "rename": {first: "owl"}}, "has no class owl"),
+        ({"int8": True, "data": scenes, "rename": {first: "owl"}}, "has no class 'owl'"),
     ]:
         with pytest.raises(UserError, match=cause):
             raydet.export(finished_run / "bundle", tmp_path / "out", **options)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from raydet.data.pixels.images import MAX_PIXELS, Pixels
-from raydet.errors import UserError
+from raydet.errors import UserError, needing_packages
 
 LEAST_READ = 0.9  # of what the header promises; some containers only estimate it
 
@@ -42,7 +42,8 @@ def _is_whole(path: Path) -> bool:
 
     OpenCV promises too many frames for a whole file that is trimmed, changes its rate, or has longer sound.
     """
-    import av  # a second FFmpeg, which few videos need
+    with needing_packages(f"{path}: may be cut short, and telling that"):
+        import av  # a second FFmpeg, which few videos need
 
     try:
         with av.open(path.absolute(), metadata_errors="ignore") as container:
