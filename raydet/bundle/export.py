@@ -4,9 +4,10 @@ import hashlib
 import logging
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -43,6 +44,10 @@ class Exported:
     def load(self) -> Member[Graphs]:
         return exported_member(self.spec, self.contents, self.half)
 
+    def probed(self) -> Self:
+        """With its own answer on the probe image."""
+        return replace(self, probe=probe.record(self.load()))
+
 
 def exported(member: Member[Detector], fp32: bool = False) -> Exported:
     """Graphs that give the member's boxes: in bf16 if this CPU has it and they still do, unless `fp32`.
@@ -50,21 +55,21 @@ def exported(member: Member[Detector], fp32: bool = False) -> Exported:
     They are checked at other sizes than the traced one, as tracing can turn a size into a constant.
     """
     networks = member.detector.copies if isinstance(member.detector, Committee) else [member.detector]
-    contents, small = list(map(trace, networks)), probe.probe_image()
-    images = small, np.tile(small, (3, 1, 1)), np.tile(small[:, ::-1], (2, 3, 1))
-    answers = [(image, probe.record(member, image, COMPARED)) for image in images]
+    contents, half = list(map(trace, networks)), not fp32 and has_bf16()
+    for network, content in zip(networks, contents, strict=True):  # each alone, as a vote may leave no box
+        alone = Member(member.spec, network)
+        if not _agrees(alone, content, half=False):
+            raise UserError("its ONNX graph gives other boxes than the network")
+        half = half and _agrees(alone, content, half=True)
+    return Exported(member.spec, contents, [], half).probed()
 
-    def agrees(half: bool) -> bool:
-        graphs, tolerance = exported_member(member.spec, contents, half), probe.HALF if half else probe.EXACT
-        stored = answers[0][1][: probe.KEPT], tolerance
-        return probe.agrees(graphs, *stored) and all(
-            probe.agrees(graphs, rows, tolerance, image) for image, rows in answers
-        )
 
-    if not agrees(half=False):
-        raise UserError("its ONNX graph gives other boxes than the network")
-    half = not fp32 and has_bf16() and agrees(half=True)
-    return Exported(member.spec, contents, answers[0][1][: probe.KEPT], half)
+def _agrees(member: Member[Detector], content: bytes, half: bool) -> bool:
+    graph, small = exported_member(member.spec, [content], half), probe.probe_image()
+    return all(
+        probe.agrees(graph, probe.record(member, image, COMPARED), probe.HALF if half else probe.EXACT, image)
+        for image in (small, np.tile(small, (3, 1, 1)), np.tile(small[:, ::-1], (2, 3, 1)))
+    )
 
 
 def write_exported(source: Path, manifest: Manifest, graphs: Mapping[str, Exported], folder: Path) -> None:

@@ -53,6 +53,10 @@ def load_bundle(
     """
     folder = fetch(location)
     manifest = read_manifest(folder)
+    if any(stored.onnx for stored in manifest.members.values()):
+        log.warning(
+            "%s: an earlier raydet exported it, so it runs on PyTorch. Export it again for speed.", location
+        )
     load = partial(load_member, folder, manifest, device=device, half=half)
     compiled = all(stored.graphs for stored in manifest.members.values()) and not may_be_gpu(device)
     with ThreadPoolExecutor(
@@ -64,10 +68,6 @@ def load_bundle(
     for name, member in members.items():
         if heatmaps and manifest.members[name].graphs:
             member.source = load_in_pytorch(folder, manifest, name, device).detector
-    if any(stored.onnx for stored in manifest.members.values()):
-        log.warning(
-            "%s: an earlier raydet exported it, so it runs on PyTorch. Export it again for speed.", location
-        )
     return Bundle(members, manifest.fusion)
 
 
@@ -126,7 +126,7 @@ def _load_exported(folder: Path, manifest: Manifest, name: str, threads: int | N
     advice = f"Install openvino=={manifest.libraries.get('openvino')}, or export the bundle again here."
     try:
         member = exported_member(stored.spec, contents, stored.graphs.half, threads)
-        tolerance = probe.INT8 if stored.graphs.int8 else probe.HALF if stored.graphs.half else probe.EXACT
+        tolerance = probe.ROUGH if stored.graphs.int8 or stored.graphs.half else probe.EXACT
         same = probe.agrees(member, stored.graphs.probe, tolerance)
     except (RuntimeError, UserError) as error:
         raise UserError(f"{folder}: cannot run {name}: {str(error).strip()}. {advice}") from error

@@ -20,7 +20,7 @@ class Tolerance:
     found: float  # the share of the boxes that must come again: rounding may tip a few proposals over
 
 
-EXACT, HALF, INT8 = Tolerance(0.98, 0.01, 0.75), Tolerance(0.8, 0.25, 0.75), Tolerance(0.6, 0.75, 0.5)
+EXACT, HALF, ROUGH = Tolerance(0.98, 0.01, 0.75), Tolerance(0.8, 0.25, 0.75), Tolerance(0.6, 0.75, 0.5)
 
 
 def probe_image() -> Pixels:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import onnx
 
-from raydet.bundle import probe
 from raydet.bundle.export import Exported
 from raydet.data.pixels.images import Pixels
 from raydet.data.pixels.resize import stack
@@ -24,8 +23,7 @@ LEAST_OUTPUTS = 16  # a narrower layer gains nothing, and is likely to give the 
 
 def quantized(member: Exported, images: Sequence[Pixels]) -> Exported:
     """With each layer's range measured on `images`, which are as the network sees them."""
-    rounded = replace(member, contents=[_quantized(one, images) for one in member.contents], int8=True)
-    return replace(rounded, probe=probe.record(rounded.load()))
+    return replace(member, contents=[_quantized(one, images) for one in member.contents], int8=True).probed()
 
 
 class _Images(quantization.CalibrationDataReader):

@@ -58,5 +58,5 @@ def matching_threshold(matches: Matches, before: Matches, threshold: float) -> f
     true, counted = matches.outcomes(0.5)
     false = np.sort(matches.scores[counted & ~true])[::-1]
     highest = false[alarms - 1] if 0 < alarms <= len(false) else 1
-    lowest = budget_threshold(matches, alarms)
+    lowest = np.nextafter(false[alarms], np.inf) if alarms < len(false) else 0
     return float(max(min(threshold, highest), lowest))

@@ -14,7 +14,7 @@ from raydet.bundle.folder import load_in_pytorch
 from raydet.bundle.manifest import Manifest
 from raydet.bundle.quantize import quantized
 from raydet.config import DataConfig, load_config
-from raydet.data.classes import changed, label_map, relabel
+from raydet.data.classes import changed_towards, label_map, relabel
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.faults import listing
 from raydet.data.io.labels import read_dataset
@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 MOST_LOSS = 0.01  # of the ensemble's mAP50
 MEASURED_ON = 48  # images, for the layers' ranges
 MOST_SCORED = 2000  # images
+PLENTY = 500  # images, to fit a fusion on
 
 Found = dict[str, list[Detections]]
 Choice = dict[str, int]  # each member's step on its ladder of precisions
@@ -43,7 +44,8 @@ Choice = dict[str, int]  # each member's step on its ladder of precisions
 class Images:
     train: Sequence[Sample]  # to measure ranges on
     val: Dataset  # to score on, under the bundle's classes
-    held_out: bool  # no network trained on `val`, so a fusion may be fitted on it
+    held_out: bool  # no network trained on `val`
+    enough: bool  # to fit a fusion on. On far fewer images than before, it would get worse unseen
 
 
 def read_images(
@@ -66,24 +68,28 @@ def read_images(
         for one in dataset.samples
         if one.path and one.split != "test"
     ]
-    # Beside images that it knows, a new one in no split is most likely of the test split that its run carved.
-    unsplit = None if any(use for _, use in uses) else "val"
-    splits = [(one, use or one.split or unsplit) for one, use in uses]
+    if any(
+        use for _, use in uses
+    ):  # then a new image outside val may be of the test split that its run carved
+        splits = [(one, use or "val") for one, use in uses if use or one.split == "val"]
+    else:
+        splits = [(one, one.split or "val") for one, _ in uses]
     train, val = ([one for one, split in splits if split == name] for name in ("train", "val"))
     scored = replace(dataset, samples=tuple(_some(val or train, MOST_SCORED)))
     if all(one.objects.difficult.all() for one in scored.samples):
         raise UserError(
             f"{data}: has no val image with an object, to score int8 on. Give some. Test is not used."
         )
-    return Images(_some(train or val, MEASURED_ON), scored, held_out=bool(val))
+    fitted_on = list(seen.values()).count("val") or len(seen) or PLENTY
+    enough = len(val) >= 0.8 * min(fitted_on, PLENTY)
+    return Images(_some(train or val, MEASURED_ON), scored, held_out=bool(val), enough=enough)
 
 
 def _under_classes(dataset: Dataset, bundle: Path, fusion: Fusion) -> Dataset:
     """A bundle that is still in its run folder has the run's `data.rename` and `data.ignore`."""
     run = bundle.absolute().parent
     trained = load_config(run / "config.yaml").data if (run / "run.json").is_file() else DataConfig()
-    names = changed(dataset.classes, trained.rename, trained.ignore)
-    names = [own if own in fusion.classes else new for own, new in zip(dataset.classes, names, strict=True)]
+    names = changed_towards(fusion.classes, dataset.classes, trained.rename, trained.ignore)
     if strangers := [name for name in names if name and name not in fusion.classes]:
         raise UserError(
             f"{bundle}: has no class {listing(strangers)}, only {listing(fusion.classes)}. "
@@ -106,10 +112,15 @@ def in_int8(
     ladders = {}
     for name, one in graphs.items():
         log.info("Quantising %s on %d images", name, len(images.train))
-        steps = [quantized(one, _shown(one.load(), manifest, images.train)), one, replace(one, half=False)]
+        steps = [
+            quantized(one, _shown(one.load(), manifest, images.train)),
+            one,
+            replace(one, half=False).probed(),
+        ]
         ladders[name] = steps if one.half else steps[:2]
-    val, fusion, exact = images.val, manifest.fusion, dict.fromkeys(manifest.members, -1)
-    refitting = images.held_out and fusion.selection.recipe is not None
+    val, fusion = images.val, manifest.fusion
+    exact = dict.fromkeys(manifest.members, 0) | {name: len(steps) - 1 for name, steps in ladders.items()}
+    refitting = images.enough and fusion.selection.recipe is not None
 
     @cache
     def member_boxes(name: str, step: int) -> Found:
@@ -119,8 +130,8 @@ def in_int8(
         return _predict(ladders[name][step].load(), name, manifest, val)
 
     def boxes(choice: Choice) -> Found:
-        steps = {name: step % len(ladders.get(name, " ")) for name, step in (exact | choice).items()}
-        return {key: own for name, step in steps.items() for key, own in member_boxes(name, step).items()}
+        steps = (exact | choice).items()
+        return {key: own for name, step in steps for key, own in member_boxes(name, step).items()}
 
     def fitted(old: Fusion, choice: Choice) -> Fusion:
         return refit(val, boxes(choice), old, boxes(exact)) if refitting else old
@@ -144,9 +155,10 @@ def in_int8(
         return chosen, manifest
     where = "val" if images.held_out else "training"
     log.info("mAP50 on %d %s images is %.3f, and was %.3f in f32.", len(val.samples), where, after, before)
-    if not images.held_out:
+    if fusion.selection.recipe and not refitting:
         log.warning(
-            "The bundle has trained on all these images, so its calibrators and thresholds stay as they are."
+            "The calibrators and thresholds stay as they are. To fit them again, give about as many val "
+            "images as they were fitted on, and none that the bundle has trained on."
         )
     fallbacks = [fitted(one, choice) for one in manifest.fallbacks]
     return chosen, manifest.model_copy(update={"fusion": fitted(fusion, choice), "fallbacks": fallbacks})

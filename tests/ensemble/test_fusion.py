@@ -108,3 +108,10 @@ def test_a_refit_calibrates_the_new_scores_and_keeps_each_class_s_false_alarms(b
     true, false = counts(old, before)
     assert counts(old, after)[0] < 0.7 * true
     assert counts(refit(dataset, after, old, before), after) == (pytest.approx(true, abs=6), false)
+
+
+@pytest.mark.parametrize("threshold", [0.15, 0.2, 0.5, 0.7, 0.99])
+def test_a_threshold_stays_where_the_boxes_do(threshold):
+    fusion = fit_fusion(DATASET, FOUND, EnsembleConfig(method="soft-nms", calibrator="none"))
+    fusion = fusion.model_copy(update={"thresholds": dict.fromkeys(DATASET.classes, threshold)})
+    assert refit(DATASET, FOUND, fusion, FOUND).thresholds == fusion.thresholds

@@ -48,15 +48,24 @@ def chosen(bundle, data):
     splits = (
         {one.path.name.partition("-")[0] for one in part} for part in (images.train, images.val.samples)
     )
-    return *splits, images.held_out
+    return *splits, images.enough
 
 
-def test_no_test_image_is_used_whether_or_not_the_files_name_their_splits(finished_run, scenes, monkeypatch):
-    assert chosen(finished_run / "bundle", scenes) == ({"train"}, {"val"}, True)
+@pytest.mark.parametrize(
+    "named",
+    [{"train": "train", "val": "val", "test": "test"}, {"train": "train", "val": "val", "test": "train"}, {}],
+)
+def test_no_test_image_is_used_whichever_splits_the_run_carved(finished_run, scenes, monkeypatch, named):
     whole = read_dataset(scenes)
-    unsplit = replace(whole, samples=tuple(replace(one, split=None) for one in whole.samples))
-    monkeypatch.setattr(int8, "read_dataset", lambda *_, **__: unsplit)
+    given = replace(whole, samples=tuple(replace(one, split=named.get(one.split)) for one in whole.samples))
+    monkeypatch.setattr(int8, "read_dataset", lambda *_, **__: given)
     assert chosen(finished_run / "bundle", scenes) == ({"train"}, {"val"}, True)
+
+
+def test_nothing_is_fitted_on_far_fewer_images_than_before(finished_run, scenes, monkeypatch):
+    val = read_dataset(scenes).split("val")
+    monkeypatch.setattr(int8, "read_dataset", lambda *_, **__: replace(val, samples=val.samples[:5]))
+    assert chosen(finished_run / "bundle", scenes) == ({"val"}, {"val"}, False)
 
 
 def test_nothing_is_fitted_on_images_that_the_bundle_trained_on(finished_run, scenes, tmp_path):

@@ -8,6 +8,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
@@ -122,7 +123,9 @@ def _opened(source: Path | bytes) -> Iterator[ImageFile.ImageFile | Tiff]:
         raise UserError(f"{name}: not a {IMAGE_FORMATS} image. Save it as one of these.") from None
     except DAMAGE as error:
         cause = getattr(error, "strerror", None) or error
-        raise UserError(f"{name}: cannot be read ({cause}). Replace it.") from None
+        lacks_codec = "'imagecodecs' package" in str(cause) and not find_spec("imagecodecs")
+        fix = "In raydet's source, run: pip install './edge[tiff]'" if lacks_codec else "Replace it."
+        raise UserError(f"{name}: cannot be read ({cause}). {fix}") from None
 
 
 def _open(file: io.BufferedReader | io.BytesIO, name: str) -> ImageFile.ImageFile | Tiff:
