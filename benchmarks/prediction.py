@@ -48,6 +48,7 @@ def _val_map50(setting: Setting, found: list[Any]) -> list[float]:
 
 def _stock(setting: Setting) -> Any:
     os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=str(setting.scratch))
+    os.environ["NNCF_CI"] = "1"  # these two would send usage statistics
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     from ultralytics import YOLO
 
@@ -98,11 +99,12 @@ def our_predict(int8: bool, setting: Setting) -> Work:
         data = setting.scratch / "data.yaml" if int8 else None
         raydet.export(bundle, bundle := setting.scratch / f"exported-{int8}", int8=int8, data=data)
     options = {"min_score": CONFIDENCE, "device": setting.device, "half": on_gpu}
-    return lambda: [1.0 + raydet.predict(bundle, images, setting.scratch / "boxes.csv", **options)]
+    return lambda: raydet.predict(bundle, images, setting.scratch / "boxes.csv", **options)
 
 
 def stock_predict(export: dict[str, Any] | None, setting: Setting) -> Work:
     """From the model on disk and the same folder, to results in memory. An export has the images' size."""
+    import torch
     from PIL import Image
 
     images, yolo, model = _inputs(setting), _stock(setting), setting.scratch / "model.pt"
@@ -112,7 +114,24 @@ def stock_predict(export: dict[str, Any] | None, setting: Setting) -> Work:
         model = yolo(model).export(format="openvino", imgsz=size, **export, **data)
     options = {"imgsz": size, "conf": CONFIDENCE, "device": setting.device, "verbose": False, "stream": True}
     options |= {"quantize": 16} if setting.device != "cpu" else {}
-    return lambda: [1.0 + sum(map(len, yolo(model, task="obb").predict(images, **options)))]
+
+    def work() -> list[float]:
+        loaded = yolo(model, task="obb")
+        loaded.add_callback(
+            "on_predict_start", lambda _: torch.set_num_threads(setting.threads)
+        )  # it sets its own
+        return [float(one.obb.conf.max()) for one in loaded.predict(images, **options) if len(one)]
+
+    return work
+
+
+def _best_scores(setting: Setting, answer: Any) -> list[float]:
+    """1 plus the sum of each image's best score. The rest differ, as the two suppress by other overlaps."""
+    import pandas as pd
+
+    if isinstance(answer, int):
+        answer = pd.read_csv(setting.scratch / "boxes.csv").groupby("image")["score"].max().dropna()
+    return [1.0 + float(sum(answer))]
 
 
 CASES = {
@@ -124,24 +143,19 @@ CASES = {
         repeats=3,
         score=_val_map50,
     ),
-    # The answer is the number of boxes, plus 1. The two suppress by different overlaps.
-    "predict-yolov8n": Case(
-        {"raydet": partial(our_predict, False)},
-        {"ultralytics": partial(stock_predict, None)},
-        0.25,
-        repeats=3,
-    ),
-    "predict-openvino": Case(
-        {"raydet": partial(our_predict, False)}, {"ultralytics": partial(stock_predict, {})}, 0.25, repeats=3
-    ),
-    "predict-int8": Case(
-        {"raydet": partial(our_predict, True)},
-        {
-            "ultralytics": partial(stock_predict, {"quantize": 8}),
-            "its PyTorch model": partial(stock_predict, None),
-        },
-        0.25,
-        needs=("thermal", "bundle"),
-        repeats=3,
-    ),
+    **{
+        f"predict-{name}": Case(
+            {"raydet": partial(our_predict, name == "int8")},
+            {peer: partial(stock_predict, export) for peer, export in peers.items()},
+            tolerance=0.05,
+            needs=("thermal", "bundle") if name == "int8" else (),
+            repeats=3,
+            score=_best_scores,
+        )
+        for name, peers in {
+            "yolov8n": {"ultralytics": None},
+            "openvino": {"its OpenVINO export": {}},
+            "int8": {"ultralytics": None, "its OpenVINO export in int8": {"quantize": 8}},
+        }.items()
+    },
 }

@@ -32,6 +32,13 @@ def pick_device(name: str = "auto") -> "torch.device":
     return torch.device("cuda", gpus[0]) if gpus else torch.device("cpu")
 
 
+def cpu_threads() -> int:
+    """`OMP_NUM_THREADS`, which PyTorch follows and Ray sets, or else the cores that this process may use."""
+    import cv2
+
+    return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 0) or cv2.getNumberOfCPUs()
+
+
 def may_be_gpu(name: str) -> bool:
     """False if `name` is surely the CPU. It spares a machine without a GPU the import of PyTorch."""
     check_device(name)

@@ -1,7 +1,6 @@
 """Loading and saving a bundle. One that is exported loads without PyTorch."""
 
 import logging
-import os
 import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from raydet.bundle import probe
 from raydet.bundle.manifest import Manifest, StoredMember, graph_files, read_manifest, weights_file
 from raydet.config import ServeConfig
 from raydet.data.seen import SEEN, SEEN_FILE, Seen
-from raydet.devices import may_be_gpu, pick_device
+from raydet.devices import cpu_threads, may_be_gpu, pick_device
 from raydet.ensemble import Fusion
 from raydet.errors import UserError, needing_packages
 from raydet.files import new_folder, sha256
@@ -44,12 +43,13 @@ LIBRARIES = (
 
 
 def load_bundle(
-    location: Location, device: str = "auto", half: bool = False, heatmaps: bool = False
+    location: Location, device: str = "auto", half: bool = False, heatmaps: bool = False, streams: int = 1
 ) -> Bundle:
     """Load an ensemble from a folder or an s3:// URL.
 
     `device` is "auto", for a GPU if one works, or "cpu", "cuda" or "cuda:N". With `half`, PyTorch computes
     the layers in 16 bits where the device can. `heatmaps` also loads exported members' PyTorch networks.
+    An exported bundle can predict in `streams` threads at once, each on a share of the cores.
     """
     folder = fetch(location)
     manifest = read_manifest(folder)
@@ -57,18 +57,17 @@ def load_bundle(
         log.warning(
             "%s: an earlier raydet exported it, so it runs on PyTorch. Export it again for speed.", location
         )
-    load = partial(load_member, folder, manifest, device=device, half=half)
     compiled = all(stored.graphs for stored in manifest.members.values()) and not may_be_gpu(device)
-    with ThreadPoolExecutor(
-        os.cpu_count()
-    ) as pool:  # graphs compile side by side; PyTorch's libraries cannot
+    streams = streams if compiled else 1
+    load = partial(load_member, folder, manifest, device=device, half=half, streams=streams)
+    with ThreadPoolExecutor(cpu_threads()) as pool:  # graphs compile side by side; PyTorch's libraries cannot
         members = dict(
             zip(manifest.members, (pool.map if compiled else map)(load, manifest.members), strict=True)
         )
     for name, member in members.items():
         if heatmaps and manifest.members[name].graphs:
             member.source = load_in_pytorch(folder, manifest, name, device).detector
-    return Bundle(members, manifest.fusion)
+    return Bundle(members, manifest.fusion, streams)
 
 
 def load_member(
@@ -78,6 +77,7 @@ def load_member(
     device: str = "auto",
     half: bool = False,
     threads: int | None = None,
+    streams: int = 1,
 ) -> Member[Any]:
     """Load one member and check its answers.
 
@@ -85,7 +85,7 @@ def load_member(
     """
     graphs, on_gpu = manifest.members[name].graphs, may_be_gpu(device) and pick_device(device).type == "cuda"
     if graphs and (graphs.int8 or not on_gpu):
-        return _load_exported(folder, manifest, name, threads)
+        return _load_exported(folder, manifest, name, threads, streams)
     return load_in_pytorch(folder, manifest, name, device, half, threads)
 
 
@@ -115,7 +115,9 @@ def load_in_pytorch(
     return member
 
 
-def _load_exported(folder: Path, manifest: Manifest, name: str, threads: int | None) -> "Member[Graphs]":
+def _load_exported(
+    folder: Path, manifest: Manifest, name: str, threads: int | None, streams: int
+) -> "Member[Graphs]":
     from raydet.inference.graph import avoid_amx, exported_member
 
     if manifest.has_int8:
@@ -125,7 +127,7 @@ def _load_exported(folder: Path, manifest: Manifest, name: str, threads: int | N
     contents = [file.read_bytes() for file in graph_files(folder, name, len(stored.graphs.sha256))]
     advice = f"Install openvino=={manifest.libraries.get('openvino')}, or export the bundle again here."
     try:
-        member = exported_member(stored.spec, contents, stored.graphs.half, threads)
+        member = exported_member(stored.spec, contents, stored.graphs.half, threads, streams)
         tolerance = probe.ROUGH if stored.graphs.int8 or stored.graphs.half else probe.EXACT
         same = probe.agrees(member, stored.graphs.probe, tolerance)
     except (RuntimeError, UserError) as error:

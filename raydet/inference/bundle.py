@@ -28,6 +28,7 @@ AT_ONCE = 4  # images of a list
 class Bundle:
     members: dict[str, Member]
     fusion: Fusion
+    streams: int = 1  # how many threads may predict at once
 
     @property
     def views(self) -> dict[str, Member]:

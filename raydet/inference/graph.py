@@ -2,15 +2,17 @@
 
 import os
 import sys
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any
 
 from llvmlite.binding import get_host_cpu_features
 
 from raydet.boxes import Detections
 from raydet.data.pixels.images import Pixels
 from raydet.detectors.vote import vote
+from raydet.devices import cpu_threads
 from raydet.errors import UserError
 from raydet.inference.member import Member
 from raydet.inference.spec import MemberSpec
@@ -37,9 +39,12 @@ def avoid_amx() -> None:
 
 
 class Graph:
-    """With `half`, its layers compute in bf16 on a CPU that has it. Its box arithmetic never does."""
+    """With `half`, its layers compute in bf16 on a CPU that has it. Its box arithmetic never does.
 
-    def __init__(self, content: bytes, half: bool, threads: int | None = None) -> None:
+    It runs up to `streams` calls at once, each on a share of the threads.
+    """
+
+    def __init__(self, content: bytes, half: bool, threads: int | None = None, streams: int = 1) -> None:
         if b"location" in content:  # the key under which a tensor names its file
             raise UserError("its ONNX graph would read other files")
         core = openvino.Core()
@@ -50,19 +55,24 @@ class Graph:
         model.add_outputs([op.input_value(1) for op in samplers])
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if half and has_bf16() else "f32",
-            "INFERENCE_NUM_THREADS": threads or int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or 0),
+            "INFERENCE_NUM_THREADS": threads or cpu_threads(),
+            "NUM_STREAMS": streams,
             "ENABLE_CPU_PINNING": False,  # or every replica would take the first cores
         }
-        self.request = core.compile_model(model, "CPU", settings).create_infer_request()
-        self.turn = threading.Lock()
+        self.compiled = core.compile_model(model, "CPU", settings)
+        self.idle = SimpleQueue[Any]()
+        for _ in range(streams):
+            self.idle.put(self.compiled.create_infer_request())
 
     def find(self, batch: Pixels) -> list[Detections]:
-        found = []
-        with self.turn:
-            for image in batch:
-                outputs = self.request.infer({INPUT: image[None]}, share_inputs=True, share_outputs=True)
-                found.append(Detections.of(*(outputs[name] for name in OUTPUTS)))
-        return found
+        request = self.idle.get()
+        try:
+            outputs = (
+                request.infer({INPUT: one[None]}, share_inputs=True, share_outputs=True) for one in batch
+            )
+            return [Detections.of(*(own[name] for name in OUTPUTS)) for own in outputs]
+        finally:
+            self.idle.put(request)
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,8 @@ class Graphs:
 
 
 def exported_member(
-    spec: MemberSpec, contents: Sequence[bytes], half: bool, threads: int | None = None
+    spec: MemberSpec, contents: Sequence[bytes], half: bool, threads: int | None = None, streams: int = 1
 ) -> Member[Graphs]:
-    return Member(spec, Graphs([Graph(content, half, threads) for content in contents], spec.nms_iou))
+    return Member(
+        spec, Graphs([Graph(content, half, threads, streams) for content in contents], spec.nms_iou)
+    )

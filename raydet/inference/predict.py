@@ -1,8 +1,9 @@
 """A bundle's boxes for a stream of files, in memory that does not grow with their number."""
 
 import io
+from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from PIL import Image
@@ -54,14 +55,22 @@ def results(
 ) -> Iterator[Result | UserError]:
     """For named files, in order. One that cannot be read gives its error, and the rest go on."""
     batches = _batches(_frames(bundle, files, options.every))
-    with ThreadPoolExecutor(1) as decoder:
-        ahead = decoder.submit(batches.__next__)
-        while batch := ahead.result():
-            ahead = decoder.submit(batches.__next__)
-            images = [item.pixels for item in batch if isinstance(item, Frame)]
-            found = iter(bundle.predict_batch(images, options.min_score))
-            for item in batch:
-                yield _result(bundle, item, next(found), options) if isinstance(item, Frame) else item
+
+    def predicted(batch: list[Frame | UserError]) -> Iterator[Result | UserError]:
+        images = [item.pixels for item in batch if isinstance(item, Frame)]
+        found = iter(bundle.predict_batch(images, options.min_score))
+        return (
+            _result(bundle, one, next(found), options) if isinstance(one, Frame) else one for one in batch
+        )
+
+    with ThreadPoolExecutor(bundle.streams) as pool:
+        started = deque[Future[Iterator[Result | UserError]]]()
+        for batch in batches:  # decoded here, while the earlier ones are predicted
+            started.append(pool.submit(predicted, batch))
+            if len(started) > bundle.streams:
+                yield from started.popleft().result()
+        for rest in started:
+            yield from rest.result()
 
 
 def _frames(bundle: Bundle, files: Iterable[tuple[str, Location]], every: int) -> Iterator[Frame | UserError]:
@@ -79,7 +88,6 @@ def _frames(bundle: Bundle, files: Iterable[tuple[str, Location]], every: int) -
 
 
 def _batches(items: Iterable[Frame | UserError]) -> Iterator[list[Frame | UserError]]:
-    """The last one is empty."""
     batch: list[Frame | UserError] = []
     for item in items:
         batch.append(item)
@@ -87,7 +95,7 @@ def _batches(items: Iterable[Frame | UserError]) -> Iterator[list[Frame | UserEr
         if len(batch) == BATCH or pixels >= BATCH_PIXELS:
             yield batch
             batch = []
-    yield from (batch, [])
+    yield batch
 
 
 def _result(bundle: Bundle, frame: Frame, found: Detections, options: Options) -> Result:

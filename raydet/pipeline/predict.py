@@ -1,6 +1,6 @@
 """`raydet predict`: find the files, have them predicted here or on a cluster, and write what comes back."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path, PurePath
@@ -12,11 +12,15 @@ from raydet.boxes import Detections
 from raydet.bundle.folder import load_bundle
 from raydet.bundle.manifest import read_manifest
 from raydet.data.io.predictions import write_predictions
+from raydet.data.names import VIDEO_SUFFIXES
+from raydet.devices import cpu_threads
 from raydet.errors import UserError
 from raydet.files import protect
-from raydet.inference.predict import Options, Result, results
+from raydet.inference.predict import BATCH, Options, Result, results
 from raydet.inference.sources import SUFFIXES, by_name
 from raydet.storage import Location, below, fetch, is_remote, written
+
+MOST_STREAMS = 8
 
 
 def predict(
@@ -57,7 +61,7 @@ def predict(
             stack.enter_context(connected(address))
             stream = spread(folder, load, files, options, "cpu" if manifest.has_int8 else device)
         else:
-            stream = results(load(folder), files.items(), options)
+            stream = results(load(folder, streams=_streams(files)), files.items(), options)
         with written(out) as path:
             write_predictions(path, manifest.fusion.classes, writer.rows(stream, len(files)))
     if writer.faults:
@@ -66,6 +70,12 @@ def predict(
             "\n  ".join([f"{out} holds {whole} of {len(files)} images. Left out:", *writer.faults])
         )
     return writer.boxes
+
+
+def _streams(files: Collection[str]) -> int:
+    """With enough images, a core for each is quicker than all cores for one. It takes more memory."""
+    has_video = any(PurePath(name).suffix.lower() in VIDEO_SUFFIXES for name in files)
+    return max(min(cpu_threads(), MOST_STREAMS, MOST_STREAMS if has_video else len(files) // (2 * BATCH)), 1)
 
 
 class _Writer:

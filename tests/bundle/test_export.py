@@ -167,3 +167,10 @@ def test_the_light_install_says_what_it_lacks(light, exported, finished_run, sce
         done = light(*arguments, tmp_path / "out.csv")
         assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
         assert cause in done.stderr
+
+
+def test_a_folder_gives_the_same_file_on_any_number_of_threads(exported, scenes, tmp_path, monkeypatch):
+    for threads in "1", "4":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        assert raydet.predict(exported, scenes / "JPEGImages", tmp_path / threads, device="cpu")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "1"), pd.read_csv(tmp_path / "4"), atol=0.02)

@@ -74,7 +74,7 @@ def test_another_runtime_runs_a_graph_by_its_names(awake, monkeypatch):
 @pytest.mark.parametrize("name", ["roi-transformer", "s2anet"])
 def test_bf16_leaves_boxes_and_the_places_that_they_sample_in_fp32(awake, name):
     graph = Graph(trace(awake(name).detector), half=True)
-    running = graph.request.get_compiled_model().get_runtime_model()
+    running = graph.compiled.get_runtime_model()
 
     def above(node):
         if node.get_rt_info()["layerType"].astype(str) not in ("Convolution", "FullyConnected", "ShapeOf"):

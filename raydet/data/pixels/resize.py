@@ -38,7 +38,8 @@ def stack(images: Sequence[Pixels]) -> Pixels:
     """(B, H, W, 3), padded right and below to a multiple of the networks' stride, so that boxes stay put."""
     largest = np.max([(MIN_SIDE, MIN_SIDE), *(image.shape[:2] for image in images)], axis=0)
     height, width = -(-largest // STRIDE) * STRIDE
-    batch = np.full((len(images), height, width, 3), FILL, dtype=np.uint8)
+    batch = np.empty((len(images), height, width, 3), dtype=np.uint8)
     for slot, image in zip(batch, images, strict=True):
-        slot[: image.shape[0], : image.shape[1]] = image
+        rows, columns = image.shape[:2]
+        slot[:rows, :columns], slot[rows:], slot[:rows, columns:] = image, FILL, FILL
     return batch
