@@ -86,20 +86,17 @@ def load_member(
     graphs, on_gpu = manifest.members[name].graphs, may_be_gpu(device) and pick_device(device).type == "cuda"
     if graphs and (graphs.int8 or not on_gpu):
         return _load_exported(folder, manifest, name, threads, streams)
-    return load_in_pytorch(folder, manifest, name, device, half, threads)
+    member = load_in_pytorch(folder, manifest, name, device)
+    from raydet.inference.weights import speed_up  # PyTorch is there
+
+    speed_up(member.detector, half, threads)
+    return member
 
 
-def load_in_pytorch(
-    folder: Path, manifest: Manifest, name: str, device: str, half: bool = False, threads: int | None = None
-) -> "Member[Detector]":
+def load_in_pytorch(folder: Path, manifest: Manifest, name: str, device: str) -> "Member[Detector]":
     with needing_packages(f"{folder}: {name}, unless it is exported and gives no heat map,"):
-        import torch
-
-        from raydet.detectors.precision import half_type, use_half
         from raydet.inference.weights import load_detector
 
-    if threads:
-        torch.set_num_threads(threads)
     stored, place = manifest.members[name], pick_device(device)
     try:
         member = Member(stored.spec, load_detector(stored.spec, weights_file(folder, name)))
@@ -110,8 +107,6 @@ def load_in_pytorch(
             f"{folder}: {name} no longer gives the answers that it was saved with. {_advice(manifest)}"
         )
     member.detector.to(place)
-    if half and (dtype := half_type(place)):
-        use_half(member.detector, place, dtype)
     return member
 
 

@@ -6,9 +6,11 @@ import torch
 from safetensors.torch import load_file, save
 
 from raydet.detectors.committee import Committee
+from raydet.detectors.precision import half_type, use_half
 from raydet.detectors.protocol import Detector
 from raydet.files import atomic
 from raydet.inference.spec import MemberSpec
+from raydet.ops.onednn import prefer_onednn
 
 
 def load_detector(spec: MemberSpec, weights: Path, device: torch.device | str = "cpu") -> Detector:
@@ -26,6 +28,17 @@ def build_detector(spec: MemberSpec, device: torch.device | str) -> Detector:
         if kernel.ndim == 4:  # `Module.to` would also try S2A-Net's five-axis filters, and fail
             kernel.data = kernel.data.contiguous(memory_format=torch.channels_last)
     return detector.to(device).eval()
+
+
+def speed_up(detector: Detector, half: bool, threads: int | None) -> None:
+    """For prediction where it is. With `half`, its layers compute in 16 bits if the device can."""
+    device = next(detector.parameters()).device
+    if threads:
+        torch.set_num_threads(threads)
+    if half and (dtype := half_type(device)):
+        use_half(detector, device, dtype)
+    elif device.type == "cpu":
+        prefer_onednn(detector)
 
 
 def save_weights(state: dict[str, torch.Tensor], path: Path) -> None:

@@ -17,7 +17,8 @@ from typer.testing import CliRunner
 
 import raydet
 from raydet.boxes import Detections, from_xyxy, iou, nms
-from raydet.bundle.folder import save_bundle
+from raydet.bundle.folder import load_in_pytorch, save_bundle
+from raydet.bundle.manifest import read_manifest
 from raydet.bundle.member import find_trained
 from raydet.bundle.tracing import trace
 from raydet.cli import app
@@ -126,8 +127,9 @@ def test_mmrotate_s_boxes_come_again(recipe, save_mmrotate, image, tmp_path, cap
     share = 0.8 if "gliding" in recipe else 1  # rounding picks between two equal rectangles around a quad
     assert_among(expected[:20], found, share)
     assert_among(found[:20], expected, share)
-    [member] = raydet.load_bundle(tmp_path / "mine").members.values()
-    assert_among(expected[:20], Graph(trace(member.detector), half=False).find(image[None])[0], share)
+    manifest = read_manifest(tmp_path / "mine")
+    detector = load_in_pytorch(tmp_path / "mine", manifest, *manifest.members, "cpu").detector
+    assert_among(expected[:20], Graph(trace(detector), half=False).find(image[None])[0], share)
 
 
 @pytest.mark.parametrize(
