@@ -148,7 +148,7 @@ def write_for_ultralytics(train: Any, folder: Path) -> None:
         points = (corners(sample.objects.boxes) / sample.size).clip(0, 1).reshape(-1, 8)
         np.savetxt(folder / "labels" / f"{index}.txt", np.column_stack([sample.objects.labels, points]), "%g")
     (folder / "data.yaml").write_text(
-        f"path: {folder}\ntrain: images\nval: images\nnc: {len(train.classes)}\n"
+        f"path: {folder}\ntrain: images\nval: images\nnames: {list(train.classes)}\n"
     )
 
 
