@@ -47,7 +47,6 @@ def predict(
         raise UserError(f"{out}: the boxes are written as CSV. Name a .csv file.")
     if not is_remote(out):
         protect([*(Path(file) for file in files.values() if not is_remote(file)), folder], Path(out))
-    manifest = read_manifest(folder)
     options = Options(min_score, every, bool(draw_to), bool(heatmaps_to))
     load = partial(load_bundle, device=device, half=half, heatmaps=options.heatmaps)
     writer = _Writer(draw_to, heatmaps_to)
@@ -58,12 +57,15 @@ def predict(
 
             for place in filter(None, (out, draw_to, heatmaps_to)):
                 check_lasting(place)
+            manifest = read_manifest(folder)
+            classes = manifest.fusion.classes
             stack.enter_context(connected(address))
             stream = spread(folder, load, files, options, "cpu" if manifest.has_int8 else device)
         else:
-            stream = results(load(folder, streams=_streams(files)), files.items(), options)
+            loaded = load(folder, streams=_streams(files))
+            classes, stream = loaded.classes, results(loaded, files.items(), options)
         with written(out) as path:
-            write_predictions(path, manifest.fusion.classes, writer.rows(stream, len(files)))
+            write_predictions(path, classes, writer.rows(stream, len(files)))
     if writer.faults:
         whole = len(files) - len(writer.faults)
         raise UserError(

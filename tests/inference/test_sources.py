@@ -54,7 +54,6 @@ def predict(tmp_path, monkeypatch):
     def run(levels=None, **options):
         bundle = Bundle({"red": Red(levels)}, Fusion.model_validate(FUSION))
         monkeypatch.setattr(module, "load_bundle", lambda *_, **__: bundle)
-        monkeypatch.setattr(module, "read_manifest", lambda _: bundle)
         module.predict("bundle", [tmp_path / "in"], tmp_path / "out.csv", **options)
         return list(csv.DictReader((tmp_path / "out.csv").read_text("utf-8").splitlines()))
 
