@@ -3,7 +3,7 @@
 A size read from a tensor is itself a tensor while tracing, so nothing here branches on one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -49,14 +49,9 @@ def map_size(image: Size, stride: int) -> Size:
     return [torch.div(side + (stride - 1), stride, rounding_mode="trunc") for side in image]
 
 
-def _sample(features: Tensor, size: Size, x: Tensor, y: Tensor) -> Tensor:
-    """(1, C, A, B) bilinear samples of (1, C, *size) features at (A, B) positions.
-
-    Pixel centres are at whole numbers, and features are zero outside the map.
-    """
-    height, width = size
-    grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=2)
-    return F.grid_sample(features, grid[None], align_corners=False)
+def _grid(x: Tensor, y: Tensor, height: Any, width: Any) -> Tensor:
+    """`F.grid_sample`'s (..., 2) form of positions on a map whose pixel centres are at whole numbers."""
+    return torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
 
 
 def roi_align_rotated(
@@ -70,46 +65,47 @@ def roi_align_rotated(
     aligned: bool,
 ) -> Tensor:
     """`pyramid_roi_align_rotated` of (R, 5) clockwise boxes, with `samples` squared in each bin."""
-    # The maps lie one below another, so that one call samples them all.
-    sizes = [map_size(image, stride) for stride in strides]
-    padded = (
-        F.pad(one, (0, sizes[0][1] - size[1])) for one, size in zip(pyramid[1:], sizes[1:], strict=True)
-    )
-    atlas = torch.cat([pyramid[0], *padded], dim=2)
-    heights, widths = (torch.stack(sides).float() for sides in zip(*sizes, strict=True))
-    layout = torch.stack([heights.cumsum(0) - heights, heights, widths, 1 / torch.tensor(strides)])
-    top, height, width, scale = layout[:, levels, None].unbind(0)
+    sizes = torch.stack([side for stride in strides for side in map_size(image, stride)]).view(-1, 2).float()
+    height, width = sizes[levels, :, None].unbind(1)
+    scale = (1 / torch.tensor(strides))[levels, None]
     cx, cy, w, h, angle = boxes[:, :, None].unbind(1)
     cx, cy, w, h = cx * scale, cy * scale, w * scale, h * scale
     cx, cy, w, h = (cx - 0.5, cy - 0.5, w, h) if aligned else (cx, cy, w.clamp(min=1), h.clamp(min=1))
 
     steps = ((torch.arange(bins * samples) + 0.5) / (bins * samples) - 0.5).view(bins, samples).T
-    v, u = (
-        one.reshape(samples**2, 1, bins**2)
-        for one in torch.broadcast_tensors(steps[:, None, :, None], steps[:, None])
-    )
+    v, u = (one.flatten() for one in torch.broadcast_tensors(steps[:, None, :, None], steps[:, None]))
     cos, sin = angle.cos(), angle.sin()
     x, y = cx + w * cos * u - h * sin * v, cy + w * sin * u + h * cos * v
     near = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
     x = torch.where(near, torch.minimum(x.clamp(min=0), width - 1), -2.0)
-    y = torch.where(near, torch.minimum(y.clamp(min=0), height - 1) + top, -2.0)
-    means = _sample(atlas, (heights.sum(), widths[0]), x.flatten(1), y.flatten(1)).mean(dim=2)
-    return means.view(int(pyramid[0].size(1)), -1, bins, bins).transpose(0, 1)
+    grid = _grid(x, torch.minimum(y.clamp(min=0), height - 1), height, width)
+
+    def crop(level: int, rows: Tensor) -> Tensor:
+        values = F.grid_sample(pyramid[level], grid[rows][None], align_corners=False)
+        return values.view(channels, -1, samples**2, bins**2).mean(dim=2).transpose(0, 1)
+
+    channels = int(pyramid[0].size(1))
+    return _by_level(crop, levels, len(strides)).view(-1, channels, bins, bins)
 
 
 def roi_align(
     pyramid: Sequence[Tensor], boxes: Tensor, levels: Tensor, strides: Sequence[int], bins: int, samples: int
 ) -> Tensor:
     """(R, C, bins, bins) crops of (R, 4) upright boxes, each from the map that `levels` picks."""
-    crops, places = [], []
-    for level, (features, stride) in enumerate(zip(pyramid, strides, strict=True)):
-        places.append((levels == level).nonzero()[:, 0])
-        own = torch.cat([boxes[places[-1]], torch.ones(1, 4)])  # runtimes fail on no boxes
-        crops.append(
-            _RoiAlign.apply(features, own, torch.zeros_like(own[:, 0]).long(), 1 / stride, bins, samples)
-        )
-    order = torch.cat([F.pad(own, (0, 1), value=2**30) for own in places]).argsort()
-    return torch.cat(crops)[order[: boxes.size(0)]]
+
+    def crop(level: int, rows: Tensor) -> Tensor:
+        return _RoiAlign.apply(pyramid[level], boxes[rows], rows * 0, 1 / strides[level], bins, samples)
+
+    return _by_level(crop, levels, len(strides))
+
+
+def _by_level(crop: Callable[[int, Tensor], Tensor], levels: Tensor, count: int) -> Tensor:
+    """The crops of all RoIs in their order, from `crop` of each level and the rows of its RoIs."""
+    rows = [(levels == level).nonzero()[:, 0] for level in range(count)]
+    # Runtimes fail on no RoI, so each level also crops the first, and that sorts last.
+    crops = torch.cat([crop(level, F.pad(own, (0, 1))) for level, own in enumerate(rows)])
+    order = torch.cat([F.pad(own, (0, 1), value=2**24) for own in rows]).argsort()
+    return crops[order[: levels.size(0)]]
 
 
 class _RoiAlign(torch.autograd.Function):
@@ -135,7 +131,9 @@ def deform_conv2d(features: Tensor, offsets: Tensor, weight: Tensor, padding: Se
     taps = torch.arange(rows * columns)[:, None, None]
     y = dy + (torch.arange(height)[:, None] + (taps // columns - padding[0])).float()
     x = dx + (torch.arange(width) + (taps % columns - padding[1])).float()
-    samples = _sample(features, (height, width), x.flatten(1), y.flatten(1))
+    samples = F.grid_sample(
+        features, _grid(x.flatten(1), y.flatten(1), height, width)[None], align_corners=False
+    )
     return F.conv2d(
         samples.view(1, channels * rows * columns, height, width), weight.reshape(outputs, -1, 1, 1)
     )

@@ -11,7 +11,7 @@ from rich.progress import Progress
 from raydet.boxes import Detections
 from raydet.bundle.folder import load_bundle
 from raydet.bundle.manifest import read_manifest
-from raydet.data.io.predictions import write_predictions
+from raydet.data.io.formats.csv import write_predictions
 from raydet.data.names import VIDEO_SUFFIXES
 from raydet.devices import cpu_threads
 from raydet.errors import UserError
