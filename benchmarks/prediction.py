@@ -11,7 +11,6 @@ from benchmarks.case import Case, Setting, Work
 from benchmarks.training import write_for_ultralytics
 
 FORMS = {"": {}, " --fp32": {"fp32": True}, " --int8": {"int8": True}}
-CONFIDENCE = 0.25
 IMAGES = 160  # if they are generated
 
 
@@ -88,6 +87,11 @@ def _inputs(setting: Setting) -> Path:
     return setting.scratch / "images"
 
 
+def _confidence(setting: Setting) -> float:
+    """Ultralytics' default, or for random weights one that some boxes reach."""
+    return 0.25 if setting.bundle and setting.thermal else 0.001
+
+
 def our_predict(int8: bool, setting: Setting) -> Work:
     """From the bundle on disk and a folder of JPEGs, to a CSV file. It is exported, but for a GPU."""
     import raydet
@@ -98,7 +102,7 @@ def our_predict(int8: bool, setting: Setting) -> Work:
     if not on_gpu:
         data = setting.scratch / "data.yaml" if int8 else None
         raydet.export(bundle, bundle := setting.scratch / f"exported-{int8}", int8=int8, data=data)
-    options = {"min_score": CONFIDENCE, "device": setting.device, "half": on_gpu}
+    options = {"min_score": _confidence(setting), "device": setting.device, "half": on_gpu}
     return lambda: raydet.predict(bundle, images, setting.scratch / "boxes.csv", **options)
 
 
@@ -112,7 +116,13 @@ def stock_predict(export: dict[str, Any] | None, setting: Setting) -> Work:
     if export is not None:
         data = {"data": setting.scratch / "data.yaml"} if export else {}
         model = yolo(model).export(format="openvino", imgsz=size, **export, **data)
-    options = {"imgsz": size, "conf": CONFIDENCE, "device": setting.device, "verbose": False, "stream": True}
+    options = {
+        "imgsz": size,
+        "conf": _confidence(setting),
+        "device": setting.device,
+        "verbose": False,
+        "stream": True,
+    }
     options |= {"quantize": 16} if setting.device != "cpu" else {}
 
     def work() -> list[float]:

@@ -140,12 +140,13 @@ def write_for_ultralytics(train: Any, folder: Path) -> None:
     import shutil
 
     from raydet.boxes import corners
+    from raydet.data.pixels.images import image_size
 
     for name in ("images", "labels"):
         (folder / name).mkdir(exist_ok=True)
     for index, sample in enumerate(train.samples):
         shutil.copyfile(sample.path, folder / "images" / f"{index}{sample.path.suffix}")
-        points = (corners(sample.objects.boxes) / sample.size).clip(0, 1).reshape(-1, 8)
+        points = (corners(sample.objects.boxes) / image_size(sample.path)).clip(0, 1).reshape(-1, 8)
         np.savetxt(folder / "labels" / f"{index}.txt", np.column_stack([sample.objects.labels, points]), "%g")
     (folder / "data.yaml").write_text(
         f"path: {folder}\ntrain: images\nval: images\nnames: {list(train.classes)}\n"

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from raydet.errors import UserError
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DRIVERS = ("/dev/nvidiactl", "/dev/nvmap", "/dev/kfd", "/dev/dxg")  # NVIDIA's, Jetson's, AMD's and WSL's
+JETSONS = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1)}
 ADVICE = "https://pytorch.org/get-started/locally lists the builds of PyTorch, and the drivers they need"
 
 
@@ -81,13 +83,17 @@ def usable_gpus() -> list[int]:
     return [number for number, fault in enumerate(_faults()) if not fault]
 
 
-def has_kernels(capability: tuple[int, int], built_for: Sequence[str]) -> bool:
+def has_kernels(capability: tuple[int, int], built_for: Sequence[str], cuda: str = "13.0") -> bool:
     """Whether a build for these architectures, such as "sm_75" and "compute_90", runs on such a GPU.
 
     By CUDA's rules, machine code runs on later GPUs of its own major version, and PTX on all later ones.
+    A Jetson needs machine code of its own, but for the newer ones from version 13.2 of `cuda`.
     """
+    own_code = JETSONS - ({(7, 2), (8, 7)} if tuple(map(int, cuda.split(".")[:2])) >= (13, 2) else set())
     for kind, major, minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(built_for)):
-        if (int(major), int(minor)) <= capability and (kind == "compute" or int(major) == capability[0]):
+        code = int(major), int(minor)
+        same_family = code[0] == capability[0] and (code == capability or capability not in own_code)
+        if code <= capability and (kind == "compute" or same_family):
             return True
     return False
 
@@ -97,6 +103,8 @@ def _faults() -> list[str | None]:
     """For each GPU, why PyTorch cannot use it. No kernel is tried, as that would take memory on every GPU."""
     import torch
 
+    if not (torch.version.cuda or torch.version.hip) and Path(DRIVERS[0]).exists():
+        return [f"PyTorch {torch.__version__} is not built for this machine's GPU"]
     with warnings.catch_warnings(record=True) as caught:  # PyTorch's own run to twenty lines
         warnings.simplefilter("always")
         try:
@@ -113,7 +121,11 @@ def _fault(number: int) -> str | None:
     import torch
 
     gpu, built_for = torch.cuda.get_device_properties(number), torch.cuda.get_arch_list()
-    if torch.version.hip or not built_for or has_kernels((gpu.major, gpu.minor), built_for):
+    if (
+        torch.version.hip
+        or not built_for
+        or has_kernels((gpu.major, gpu.minor), built_for, str(torch.version.cuda))
+    ):
         return None
     return f"PyTorch {torch.__version__} is not built for the {gpu.name} (sm_{gpu.major}{gpu.minor})"
 

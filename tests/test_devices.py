@@ -29,11 +29,11 @@ def test_what_is_no_device_is_refused(name):
 
 
 @pytest.mark.parametrize("built", [50, 60, 70, 75, 80, 86, 90, 100, 120])
-@pytest.mark.parametrize("gpu", [37, 52, 61, 70, 75, 80, 86, 89, 90, 100, 120])
+@pytest.mark.parametrize("gpu", [37, 52, 53, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 120])
 def test_kernels_fit_the_gpus_that_torch_says(built, gpu):
-    assert has_kernels(divmod(gpu, 10), [f"sm_{built}"]) == torch.cuda._code_compatible_with_device(
-        gpu, built
-    )
+    assert has_kernels(
+        divmod(gpu, 10), [f"sm_{built}"], torch.version.cuda or "13.0"
+    ) == torch.cuda._code_compatible_with_device(gpu, built)
 
 
 def test_ptx_runs_on_later_gpus_only():

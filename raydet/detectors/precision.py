@@ -13,7 +13,10 @@ from raydet.detectors.protocol import Detector
 def half_type(device: torch.device) -> torch.dtype | None:
     """The 16-bit type that the device computes in natively, if any."""
     if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        with torch.cuda.device(device):
+            return (
+                torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+            )
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
 
 

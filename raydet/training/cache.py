@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -13,12 +13,22 @@ from raydet.boxes import Floats, Ints
 from raydet.data.dataset import Sample
 from raydet.data.pixels.images import Pixels
 from raydet.data.pixels.tiles import cut
+from raydet.errors import UserError
 from raydet.storage import cache_folder
 
 Resized = tuple[Pixels, Floats]  # with the resizing's matrix
 
 MEMORY_BYTES = 1 << 29  # in each process
 DISK_SHARE = 0.5  # of the space that was free at first
+DISK_GB = 20  # for each worker
+
+
+def disk_room() -> float:
+    """The most bytes of decoded images that a worker keeps."""
+    try:
+        return 1e9 * float(os.environ.get("RAYDET_TILE_CACHE_GB") or DISK_GB)
+    except ValueError:
+        raise UserError("RAYDET_TILE_CACHE_GB is not a number. Give one, such as 20.") from None
 
 
 class Cache:
@@ -41,38 +51,51 @@ class Decoded:
     """The pixels of large images in one file, from which a tile is read without decoding its image again.
 
     The file has no name, so not even a kill leaves it behind. Each image has a fixed place in it, which
-    begins with a byte that says whether it is filled, so forked loaders share it without a lock.
+    begins with a byte that says whether it is filled, so forked loaders share it without a lock. The file's
+    own first byte says that it was given up, after a write failed.
     """
 
     def __init__(self, samples: Sequence[Sample] = ()) -> None:
         sizes = {sample.name: 1 + 3 * sample.size[0] * sample.size[1] for sample in samples if sample.size}
         self.places: dict[str, int] = {}
-        if sizes:
+        if sizes and disk_room():
             with suppress(OSError):  # with nowhere to write, every tile decodes its image
                 self.folder = cache_folder().parent  # the temporary folder may be in memory
                 self.folder.mkdir(parents=True, exist_ok=True)
                 self.file = tempfile.TemporaryFile(dir=self.folder, buffering=0)  # noqa: SIM115
                 self.spared = (1 - DISK_SHARE) * shutil.disk_usage(self.folder).free
-                self.places = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+                os.pwrite(self.file.fileno(), b"\0", 0)
+                spans = zip(sizes, pairwise(accumulate(sizes.values(), initial=1)), strict=True)
+                self.places = {name: start for name, (start, end) in spans if end <= disk_room()}
 
     def close(self) -> None:
-        if self.places:
+        if hasattr(self, "file"):
             self.file.close()
 
     def tile(self, sample: Sample, window: Ints, decode: Callable[[], Pixels]) -> Pixels:
         place = self.places.get(sample.name)
-        if place is not None and sample.size and os.pread(self.file.fileno(), 1, place) == b"\1":
-            return self._read(place + 1, sample.size[0], window)
+        if place is not None and sample.size and self._is_set(place):
+            tile = self._read(place + 1, sample.size[0], window)
+            if not self._is_set(0):  # asked last, as another loader may give the file up during the read
+                return tile
         image = decode()
-        if place is not None and image.shape[1::-1] == sample.size:
+        if place is not None and image.shape[1::-1] == sample.size and not self._is_set(0):
             with suppress(OSError):
                 self._write(place, np.ascontiguousarray(image))
         return cut(image, window).copy()
 
+    def _is_set(self, place: int) -> bool:
+        return os.pread(self.file.fileno(), 1, place) == b"\1"
+
     def _write(self, place: int, image: Pixels) -> None:
-        has_room = shutil.disk_usage(self.folder).free - image.nbytes > self.spared
-        if has_room and os.pwrite(self.file.fileno(), image.data, place + 1) == image.nbytes:
-            os.pwrite(self.file.fileno(), b"\1", place)
+        file = self.file.fileno()
+        if shutil.disk_usage(self.folder).free - image.nbytes <= self.spared:
+            return
+        with suppress(OSError):
+            if os.pwrite(file, image.data, place + 1) == image.nbytes and os.pwrite(file, b"\1", place):
+                return
+        os.pwrite(file, b"\1", 0)  # a quota is reached, and checkpoints need the space more
+        os.ftruncate(file, 1)
 
     def _read(self, start: int, width: int, window: Ints) -> Pixels:
         left, top, right, bottom = window.tolist()

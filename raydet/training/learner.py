@@ -103,7 +103,7 @@ class Learner:
         return losses
 
     def step(self, images: Tensor, targets: Sequence[Detections]) -> dict[str, Tensor]:
-        """Learn from a batch. Once training has diverged, the weights stay as they are: see `check`."""
+        """Learn from a batch. A step whose loss is not finite changes no weight: see `check`."""
         losses = self.backward(images, targets)
         assert self.config.clip_norm
         norm = nn.utils.clip_grad_norm_(self._trained, self.config.clip_norm)

@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 STAGES = 3  # of the schedule: between them, the empty images are searched for mistakes
 HALF_VALIDATION = {"cuda"}  # kinds of device
 SEARCHED = 3  # times the images of an epoch, at most
+FP32_SLOWER = 2  # than half precision on a GPU: an estimate
 
 
 def work(job: Job, device: torch.device, session: Session | None = None) -> None:
@@ -252,6 +253,8 @@ class _Training:
             len(self.job.dataset.split(split).samples) * View.parse(view).zoom ** 2 for split, view in passes
         )
         self.image_seconds = seconds_an_image(self.member, self.val.samples)
+        if self.half:  # then val is predicted once more, and all that is saved in fp32
+            images = len(self.val.samples) + FP32_SLOWER * images
         return images * self.image_seconds
 
     def _finish(self) -> None:

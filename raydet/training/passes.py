@@ -4,7 +4,7 @@ import gc
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from itertools import pairwise
 
 import torch
@@ -95,6 +95,8 @@ class Passes:
         self._shapes[images.shape] += 1
         if settled and self._shapes[images.shape] > max(STEADY_STEPS, self._shapes.total() / 2):
             if self._parts(len(images)) == 1 and has_room(images.device):
-                part.forward = self._replay = Replay(part, images)
-            else:
+                with suppress(torch.OutOfMemoryError):  # the batch has fitted without graphs
+                    part.forward = self._replay = Replay(part, images)
+            if not self._replay:
                 self._replayable = None
+                self.detector.zero_grad()

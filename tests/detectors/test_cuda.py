@@ -12,6 +12,7 @@ from raydet.detectors.models import MODELS
 from raydet.detectors.protocol import as_input
 from raydet.inference.heatmap import heat
 from raydet.inference.member import Member
+from raydet.inference.weights import speed_up
 from raydet.training import learner, passes
 from raydet.training.replay import Replay
 
@@ -51,6 +52,8 @@ def test_it_predicts_what_the_cpu_does(name, small_spec, awaken, image, monkeypa
     same &= np.isclose(expected.scores[:, None], found.scores, rtol=2e-5, atol=0)
     assert same.any(axis=1).mean() >= 0.9  # rounding may tip a proposal over
     assert heat(member, image).shape == image.shape[:2]
+    speed_up(member.detector, half=True, threads=None)
+    assert (iou(expected.boxes, member.candidates([image])[0].boxes) > 0.8).any(axis=1).mean() >= 0.7
 
 
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16, torch.float16], ids=str)

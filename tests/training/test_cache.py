@@ -1,4 +1,5 @@
 import os
+import resource
 from dataclasses import replace
 from functools import partial
 
@@ -60,12 +61,35 @@ def test_a_forked_loader_fills_the_file_for_the_others(dataset, decodings):
     assert torch.equal(found, tiles(dataset))
 
 
-@pytest.mark.parametrize("lack", ["space", "folder"])
+@pytest.mark.parametrize("lack", ["space", "folder", "permission"])
 def test_without_a_disk_to_use_tiles_are_decoded(dataset, decodings, monkeypatch, tmp_path, lack):
     if lack == "space":
         monkeypatch.setattr(cache, "DISK_SHARE", -1)
+    elif lack == "permission":
+        monkeypatch.setenv("RAYDET_TILE_CACHE_GB", "0")
     else:
         (tmp_path / "cache").write_text("a file")
     found = tiles(dataset, Decoded(dataset.samples))
     assert len(decodings) > 20
     assert torch.equal(found, tiles(dataset))
+
+
+def test_the_file_keeps_to_its_limit(dataset, monkeypatch):
+    limit = 1.5 * 3 * np.prod(dataset.samples[0].size)
+    monkeypatch.setenv("RAYDET_TILE_CACHE_GB", str(limit / 1e9))
+    decoded = Decoded(dataset.samples)
+    assert torch.equal(tiles(dataset, decoded), tiles(dataset))
+    assert limit / 2 < os.fstat(decoded.file.fileno()).st_size <= limit
+
+
+def test_a_failed_write_gives_all_the_space_back(dataset):
+    decoded, limits = Decoded(dataset.samples), resource.getrlimit(resource.RLIMIT_FSIZE)
+    right, first = tiles(dataset), dataset.samples[0]
+    decoded.tile(first, np.array([0, 0, 1, 1]), partial(read_image, first.path))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (os.fstat(decoded.file.fileno()).st_size + 100, limits[1]))
+    try:
+        found = tiles(dataset, decoded)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert torch.equal(found, right)
+    assert os.fstat(decoded.file.fileno()).st_size == 1

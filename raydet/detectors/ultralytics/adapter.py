@@ -128,7 +128,9 @@ class Yolo(Adapter):
         return [self.network]
 
     def exact_methods(self) -> list[tuple[nn.Module, str]]:
-        return [(self.network.model[-1], "_inference")]
+        head = self.network.model[-1]
+        angles = [*getattr(head, "cv4", ()), *getattr(head, "one2one_cv4", ())]  # in bf16, 0.7 degrees apart
+        return [(head, "_inference"), *((branch[-1], "forward") for branch in angles)]
 
     def replayable(self) -> nn.Module:
         return self.network
