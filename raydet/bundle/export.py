@@ -1,7 +1,6 @@
 """A copy of a bundle whose members are also ONNX graphs."""
 
 import hashlib
-import logging
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,8 +20,6 @@ from raydet.errors import UserError
 from raydet.inference.graph import Graphs, exported_member, has_bf16
 from raydet.inference.member import Member
 from raydet.inference.spec import MemberSpec
-
-log = logging.getLogger(__name__)
 
 COMPARED = 32  # of each image's best boxes
 

@@ -61,9 +61,8 @@ def load_bundle(
     streams = streams if compiled else 1
     load = partial(load_member, folder, manifest, device=device, half=half, streams=streams)
     with ThreadPoolExecutor(cpu_threads()) as pool:  # graphs compile side by side; PyTorch's libraries cannot
-        members = dict(
-            zip(manifest.members, (pool.map if compiled else map)(load, manifest.members), strict=True)
-        )
+        loaded = (pool.map if compiled else map)(load, manifest.members)
+        members = dict(zip(manifest.members, loaded, strict=True))
     for name, member in members.items():
         if heatmaps and manifest.members[name].graphs:
             member.source = load_in_pytorch(folder, manifest, name, device).detector

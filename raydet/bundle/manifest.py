@@ -35,9 +35,7 @@ class StoredMember(Section):
     spec: MemberSpec
     sha256: str  # of NAME.safetensors
     probe: list[ProbeBox]
-    onnx: dict[str, Any] | None = (
-        None  # an earlier export's graphs of parts of the network, which are not run
-    )
+    onnx: dict[str, Any] | None = None  # an earlier export, of parts of the network. It is not run
     graphs: StoredGraphs | None = Field(default=None, exclude_if=lambda graphs: graphs is None)
 
 

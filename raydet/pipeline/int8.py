@@ -56,7 +56,7 @@ def read_images(
     ignore: Collection[str],
     hints: Hints | None,
 ) -> Images:
-    """Never the test images. Where `data` has no splits, the bundle's record of its images tells them."""
+    """Never the test images, whether `data` names them or the bundle's run carved them."""
     dataset = _under_classes(
         read_dataset(data, rename=rename, ignore=ignore, hints=hints), bundle, manifest.fusion
     )
@@ -68,9 +68,8 @@ def read_images(
         for one in dataset.samples
         if one.path and one.split != "test"
     ]
-    if any(
-        use for _, use in uses
-    ):  # then a new image outside val may be of the test split that its run carved
+    # Beside images that it knows, a new one outside val may be of the test split that its run carved.
+    if any(use for _, use in uses):
         splits = [(one, use or "val") for one, use in uses if use or one.split == "val"]
     else:
         splits = [(one, one.split or "val") for one, _ in uses]
@@ -109,15 +108,7 @@ def in_int8(
     bundle: Path, manifest: Manifest, graphs: Mapping[str, Exported], images: Images
 ) -> tuple[dict[str, Exported], Manifest]:
     """Each member's graphs at the lowest precision that keeps the score, and a manifest to suit."""
-    ladders = {}
-    for name, one in graphs.items():
-        log.info("Quantising %s on %d images", name, len(images.train))
-        steps = [
-            quantized(one, _shown(one.load(), manifest, images.train)),
-            one,
-            replace(one, half=False).probed(),
-        ]
-        ladders[name] = steps if one.half else steps[:2]
+    ladders = {name: _ladder(name, one, manifest, images.train) for name, one in graphs.items()}
     val, fusion = images.val, manifest.fusion
     exact = dict.fromkeys(manifest.members, 0) | {name: len(steps) - 1 for name, steps in ladders.items()}
     refitting = images.enough and fusion.selection.recipe is not None
@@ -149,9 +140,7 @@ def in_int8(
         )
     chosen = {name: ladders[name][step] for name, step in choice.items()}
     if not any(one.int8 for one in chosen.values()):
-        log.warning(
-            "With any member in int8, the ensemble loses over %g mAP50. None is quantised.", MOST_LOSS
-        )
+        log.warning("No member can be in int8 and keep the ensemble within %g mAP50.", MOST_LOSS)
         return chosen, manifest
     where = "val" if images.held_out else "training"
     log.info("mAP50 on %d %s images is %.3f, and was %.3f in f32.", len(val.samples), where, after, before)
@@ -164,14 +153,23 @@ def in_int8(
     return chosen, manifest.model_copy(update={"fusion": fitted(fusion, choice), "fallbacks": fallbacks})
 
 
+def _ladder(name: str, member: Exported, manifest: Manifest, samples: Sequence[Sample]) -> list[Exported]:
+    """The member at each precision that it can have, the lowest first."""
+    log.info("Quantising %s on %d images", name, len(samples))
+    shown = _shown(member.load(), manifest, samples)
+    steps = [member, replace(member, half=False).probed()] if member.half else [member]
+    try:
+        return [quantized(member, shown), *steps]
+    except Exception as error:  # the two runtimes raise every kind for a layer that they cannot round
+        log.warning("%s cannot be quantised: %s", name, str(error).strip().partition("\n")[0])
+        return steps
+
+
 def _raised(choice: Choice, ladders: Mapping[str, Sequence[Exported]]) -> list[Choice]:
     """The choices with one member a step higher: out of int8, or if none is in it, out of bf16."""
-    lowest = min(choice.values())
-    return [
-        choice | {name: step + 1}
-        for name, step in choice.items()
-        if step == lowest and step + 1 < len(ladders[name])
-    ]
+    movable = {name: step for name, step in choice.items() if step + 1 < len(ladders[name])}
+    rounded = {name: step for name, step in movable.items() if ladders[name][step].int8}
+    return [choice | {name: step + 1} for name, step in (rounded or movable).items()]
 
 
 def _shown(member: Member, manifest: Manifest, samples: Sequence[Sample]) -> list[Pixels]:
