@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from raydet.errors import UserError
+from raydet.errors import UserError, needing_packages
 
 if TYPE_CHECKING:
     import torch
@@ -28,7 +28,8 @@ def pick_device(name: str = "auto") -> "torch.device":
     "auto" is the first GPU that PyTorch can use, or else the CPU. A GPU that is asked for by name and cannot
     be used is a `UserError`.
     """
-    import torch
+    with needing_packages(f"--device {name}"):
+        import torch
 
     gpus = pick_gpus(name)
     return torch.device("cuda", gpus[0]) if gpus else torch.device("cpu")

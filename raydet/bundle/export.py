@@ -13,7 +13,7 @@ import numpy as np
 from raydet.bundle import probe
 from raydet.bundle.manifest import Manifest, ProbeBox, StoredGraphs, graph_files, weights_file
 from raydet.bundle.tracing import trace
-from raydet.data.seen import SEEN_FILE
+from raydet.data.seen import Seen, write_seen
 from raydet.detectors.committee import Committee
 from raydet.detectors.protocol import Detector
 from raydet.errors import UserError
@@ -69,7 +69,9 @@ def _agrees(member: Member[Detector], content: bytes, half: bool) -> bool:
     )
 
 
-def write_exported(source: Path, manifest: Manifest, graphs: Mapping[str, Exported], folder: Path) -> None:
+def write_exported(
+    source: Path, manifest: Manifest, graphs: Mapping[str, Exported], seen: Seen, folder: Path
+) -> None:
     """Fill `folder` with the bundle at `source`, under `manifest`, with graphs for some of its members."""
     members = {}
     for name, stored in manifest.members.items():
@@ -78,8 +80,7 @@ def write_exported(source: Path, manifest: Manifest, graphs: Mapping[str, Export
         members[name] = stored.model_copy(update={"onnx": None, "graphs": own})
     libraries = manifest.libraries | {"openvino": version("openvino")}
     manifest.model_copy(update={"members": members, "libraries": libraries}).write(folder)
-    if (source / SEEN_FILE).exists():
-        shutil.copyfile(source / SEEN_FILE, folder / SEEN_FILE)
+    write_seen(folder, seen)
 
 
 def _write_graphs(one: Exported, folder: Path, name: str) -> StoredGraphs:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from raydet.bundle import probe
 from raydet.bundle.manifest import Manifest, StoredMember, graph_files, read_manifest, weights_file
 from raydet.config import ServeConfig
-from raydet.data.seen import SEEN, SEEN_FILE, Seen
+from raydet.data.seen import Seen, write_seen
 from raydet.devices import cpu_threads, may_be_gpu, pick_device
 from raydet.ensemble import Fusion
 from raydet.errors import UserError, needing_packages
@@ -58,7 +58,7 @@ def load_bundle(
             "%s: an earlier raydet exported it, so it runs on PyTorch. Export it again for speed.", location
         )
     compiled = all(stored.graphs for stored in manifest.members.values()) and not may_be_gpu(device)
-    streams = streams if compiled else 1
+    streams = streams if compiled and not heatmaps else 1  # a PyTorch network serves one thread at a time
     load = partial(load_member, folder, manifest, device=device, half=half, streams=streams)
     with ThreadPoolExecutor(cpu_threads()) as pool:  # graphs compile side by side; PyTorch's libraries cannot
         loaded = (pool.map if compiled else map)(load, manifest.members)
@@ -78,12 +78,9 @@ def load_member(
     threads: int | None = None,
     streams: int = 1,
 ) -> Member[Any]:
-    """Load one member and check its answers.
-
-    A GPU is faster than a member's graphs. But those in int8 always run, as the fusion was fitted on them.
-    """
-    graphs, on_gpu = manifest.members[name].graphs, may_be_gpu(device) and pick_device(device).type == "cuda"
-    if graphs and (graphs.int8 or not on_gpu):
+    """Load one member and check its answers. A GPU is faster than its graphs, so there PyTorch runs it."""
+    stored, on_gpu = manifest.members[name], may_be_gpu(device) and pick_device(device).type == "cuda"
+    if stored.int8 or (stored.graphs and not on_gpu):
         return _load_exported(folder, manifest, name, threads, streams)
     member = load_in_pytorch(folder, manifest, name, device)
     from raydet.inference.weights import speed_up  # PyTorch is there
@@ -112,17 +109,15 @@ def load_in_pytorch(folder: Path, manifest: Manifest, name: str, device: str) ->
 def _load_exported(
     folder: Path, manifest: Manifest, name: str, threads: int | None, streams: int
 ) -> "Member[Graphs]":
-    from raydet.inference.graph import avoid_amx, exported_member
+    from raydet.inference.graph import exported_member
 
-    if manifest.has_int8:
-        avoid_amx()
     stored = manifest.members[name]
     assert stored.graphs
     contents = [file.read_bytes() for file in graph_files(folder, name, len(stored.graphs.sha256))]
     advice = f"Install openvino=={manifest.libraries.get('openvino')}, or export the bundle again here."
     try:
         member = exported_member(stored.spec, contents, stored.graphs.half, threads, streams)
-        tolerance = probe.ROUGH if stored.graphs.int8 or stored.graphs.half else probe.EXACT
+        tolerance = probe.ROUGH if stored.int8 or stored.graphs.half else probe.EXACT
         same = probe.agrees(member, stored.graphs.probe, tolerance)
     except (RuntimeError, UserError) as error:
         raise UserError(f"{folder}: cannot run {name}: {str(error).strip()}. {advice}") from error
@@ -162,5 +157,4 @@ def save_bundle(
         Manifest(
             members=stored, fusion=fusion, fallbacks=list(fallbacks), serve=serve, libraries=libraries
         ).write(draft)
-        if seen:
-            (draft / SEEN_FILE).write_bytes(SEEN.dump_json(seen))
+        write_seen(draft, seen)

@@ -38,6 +38,11 @@ class StoredMember(Section):
     onnx: dict[str, Any] | None = None  # an earlier export, of parts of the network. It is not run
     graphs: StoredGraphs | None = Field(default=None, exclude_if=lambda graphs: graphs is None)
 
+    @property
+    def int8(self) -> bool:
+        """If so, it runs on the CPU even beside a GPU, as the fusion was fitted on its answers."""
+        return bool(self.graphs and self.graphs.int8)
+
 
 class Manifest(Section):
     format_version: Literal[1, 2, 3] = 1
@@ -57,10 +62,6 @@ class Manifest(Section):
         if len({member.spec.levels for member in self.members.values()}) != 1:
             raise ValueError("the members scale deep images differently")
         return self
-
-    @property
-    def has_int8(self) -> bool:
-        return any(member.graphs and member.graphs.int8 for member in self.members.values())
 
     def files(self, bundle: Path, member: str) -> dict[Path, str]:
         """A member's weights, then its graphs, each with its checksum."""

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import raydet
-from raydet.cli.options import Device, Encoding, Ignore, Images, LabelFormat, Rename, pairs
+from raydet.cli.options import CocoAngle, Device, Encoding, Ignore, Images, LabelFormat, Names, Rename, pairs
 from raydet.hints import Hints
 
 Bundle = Annotated[str, typer.Argument(help="A bundle folder, such as RUN/bundle, here or at s3://.")]
@@ -52,9 +52,11 @@ def export(
     format: LabelFormat = None,
     encoding: Encoding = None,
     images: Images = None,
+    names: Names = None,
+    coco_angle: CocoAngle = None,
 ) -> None:
     """Copy a bundle, with ONNX graphs that run faster on a CPU and need no PyTorch."""
-    hints = Hints(format=format, encoding=encoding, images=images)
+    hints = Hints(names, coco_angle, format=format, encoding=encoding, images=images)
     for name, runtime in raydet.export(
         bundle, out, fp32, int8, data, pairs(rename, "OLD=NEW"), ignore or (), hints
     ).items():

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from raydet.cli.options import CocoAngle, Encoding, Ignore, Images, LabelFormat, Names, Rename, pairs
+from raydet.cli.options import CocoAngle, Device, Encoding, Ignore, Images, LabelFormat, Names, Rename, pairs
 from raydet.errors import UserError
 from raydet.hints import LOCAL_FILES
 
@@ -30,6 +30,7 @@ def review(
     coco_angle: CocoAngle = None,
     rename: Rename = None,
     ignore: Ignore = None,
+    device: Device = "auto",
 ) -> None:
     """Rank the labels that are probably wrong or missing, or the images to label next."""
     import raydet
@@ -40,6 +41,7 @@ def review(
         "rename": pairs(rename, "OLD=NEW"),
         "ignore": ignore or (),
         "url_prefix": url_prefix,
+        "device": device,
     }
     if unlabelled:
         if any([split, format, encoding, images, names, coco_angle]):

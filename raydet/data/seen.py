@@ -40,6 +40,11 @@ def read_seen(weights: Iterable[str]) -> Seen:
     return merged(uses)
 
 
+def write_seen(bundle: Path, seen: Seen | None) -> None:
+    if seen:
+        (bundle / SEEN_FILE).write_bytes(SEEN.dump_json(seen))
+
+
 def past_uses(dataset: Dataset, seen: Seen, survey: Survey) -> dict[str, Use]:
     """The earlier use of each image that has one, by its name now, whatever the file was called then."""
     if not seen:

@@ -107,7 +107,7 @@ def refit(dataset: Dataset, found: Found, fusion: Fusion, before: Found) -> Fusi
     keeps to whatever rule or budget chose it.
     """
     fitter = Fitter(dataset, {key: found[key] for key in fusion.members}, fusion.weights, fusion.floors)
-    config = EnsembleConfig(fused_calibrator="none" if fusion.fused.shared.kind == "none" else "auto")
+    config = EnsembleConfig(fused_calibrator="auto" if fusion.fused.per_class else fusion.fused.shared.kind)
     new = _finish(fitter, fitter.fit(fusion.recipe), fitter.held_out(fusion.recipe), config)
     then, now = (
         fitter.match(Stack.of(one.apply_all({key: boxes[key] for key in fusion.members})))

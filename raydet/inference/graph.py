@@ -19,6 +19,10 @@ from raydet.inference.spec import MemberSpec
 
 # Its converter, which raydet has no use for, sends usage statistics when it is imported.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+# On Intel's AMX it crashes on small maps in int8: https://github.com/openvinotoolkit/openvino/issues/37577.
+# It reads this only once, so it is set before any graph is known.
+if get_host_cpu_features().get("amx-int8"):
+    os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_FP16")
 
 import openvino  # noqa: E402
 
@@ -27,15 +31,6 @@ INPUT, OUTPUTS = "image", ("boxes", "labels", "scores")
 
 def has_bf16() -> bool:
     return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-
-
-def avoid_amx() -> None:
-    """Call it before any graph loads, if one is in int8. On Intel's AMX, OpenVINO crashes on its small maps.
-
-    See https://github.com/openvinotoolkit/openvino/issues/37577.
-    """
-    if get_host_cpu_features().get("amx-int8"):
-        os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_FP16")
 
 
 class Graph:

@@ -56,15 +56,15 @@ def results(
     """For named files, in order. One that cannot be read gives its error, and the rest go on."""
     batches = _batches(_frames(bundle, files, options.every))
 
-    def predicted(batch: list[Frame | UserError]) -> Iterator[Result | UserError]:
+    def predicted(batch: list[Frame | UserError]) -> list[Result | UserError]:
         images = [item.pixels for item in batch if isinstance(item, Frame)]
         found = iter(bundle.predict_batch(images, options.min_score))
-        return (
+        return [
             _result(bundle, one, next(found), options) if isinstance(one, Frame) else one for one in batch
-        )
+        ]
 
     with ThreadPoolExecutor(bundle.streams) as pool:
-        started = deque[Future[Iterator[Result | UserError]]]()
+        started = deque[Future[list[Result | UserError]]]()
         for batch in batches:  # decoded here, while the earlier ones are predicted
             started.append(pool.submit(predicted, batch))
             if len(started) > bundle.streams:

@@ -30,7 +30,7 @@ def build_detector(spec: MemberSpec, device: torch.device | str) -> Detector:
     return detector.to(device).eval()
 
 
-def speed_up(detector: Detector, half: bool, threads: int | None) -> None:
+def speed_up(detector: Detector, half: bool = False, threads: int | None = None) -> None:
     """For prediction where it is. With `half`, its layers compute in 16 bits if the device can."""
     device = next(detector.parameters()).device
     if threads:

@@ -46,12 +46,13 @@ def review(
     ignore: Collection[str] = (),
     legend: Legend | None = None,
     url_prefix: str = LOCAL_FILES,
+    device: str = "auto",
 ) -> Review:
     """Rank the labels that a bundle or a run doubts, and write the list to the new folder `out`.
 
     Without a `split`, all images but the test ones are reviewed. The page shows the first `top` suspects.
     """
-    bundle = _source(source)
+    bundle = _source(source, device)
     with new_folder(Path(out)) as folder:
         paired = Paired.read(Path(labels), {}, rename, ignore, legend, bundle.fusion.classes)
         to = bundle.translation(paired.dataset.classes, rename, ignore)
@@ -73,12 +74,13 @@ def review_unlabelled(
     rename: Mapping[str, str] = {},
     ignore: Collection[str] = (),
     url_prefix: str = LOCAL_FILES,
+    device: str = "auto",
 ) -> Review:
     """Choose the `top` images of a folder to label next, and write the list to the new folder `out`.
 
     `rename` and `ignore` change the bundle's classes.
     """
-    bundle, survey = _source(source), Survey()
+    bundle, survey = _source(source, device), Survey()
     check_changes(bundle.bundle, bundle.fusion.classes, rename, ignore)
     names = changed(bundle.fusion.classes, rename, ignore)
     if not any(names):
@@ -151,7 +153,7 @@ def _kept(said: Sequence[Opinion], to: Translation) -> list[Detections]:
     return [one.found[one.found.scores >= [floors[label] for label in one.found.labels]] for one in said]
 
 
-def _source(path: Location) -> Source:
+def _source(path: Location, device: str) -> Source:
     if not (source := find_source(path)):
         raise UserError(f"{path}: not a bundle or a run folder. Give one, such as runs/a.")
-    return source
+    return replace(source, device=device)

@@ -21,6 +21,6 @@ def prefer_onednn(network: nn.Module) -> None:
 
 
 def _linear(layer: nn.Linear, rows: Tensor) -> Tensor:
-    if rows.ndim == 2 and len(rows) and rows.dtype == torch.float32 and layer.weight.requires_grad:
+    if rows.ndim == 2 and len(rows) and rows.dtype == torch.float32:
         return F.linear(rows.to_mkldnn(), layer.weight, layer.bias).to_dense()
     return F.linear(rows, layer.weight, layer.bias)

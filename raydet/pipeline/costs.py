@@ -12,7 +12,7 @@ from raydet.data.dataset import Dataset
 from raydet.data.pixels.images import Pixels, read_image
 from raydet.devices import pick_device
 from raydet.inference.member import Member
-from raydet.inference.weights import load_detector
+from raydet.inference.weights import load_detector, speed_up
 from raydet.report import Facts
 from raydet.training.job import Job
 from raydet.views import View, view_key
@@ -32,6 +32,7 @@ def measure(
     for name, job in jobs.items():
         device = pick_device(gpu if scalings[name].gpus else "cpu")
         member = Member(job.spec, load_detector(job.spec, job.folder.weights, device))
+        speed_up(member.detector)  # as the bundle will be
         parameters = sum(weights.numel() for weights in member.detector.parameters())
         history = job.folder.history()
         for view, ms in latencies(member, ["", *job.views], images, TIMING_SECONDS / len(jobs)).items():

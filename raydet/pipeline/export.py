@@ -6,10 +6,10 @@ from pathlib import Path
 from raydet.bundle.export import Exported, exported, write_exported
 from raydet.bundle.folder import load_in_pytorch
 from raydet.bundle.manifest import read_manifest
+from raydet.data.seen import read_seen
 from raydet.errors import UserError
 from raydet.files import new_folder
 from raydet.hints import Hints
-from raydet.inference.graph import avoid_amx
 from raydet.storage import Location, fetch
 
 
@@ -32,17 +32,17 @@ def export(
         raise UserError("--int8 needs labelled images as --data, and nothing else reads them. Give both.")
     folder = fetch(bundle)
     manifest = read_manifest(folder)
-    if manifest.has_int8:
+    if any(member.int8 for member in manifest.members.values()):
         raise UserError(
             f"{bundle}: its fusion is fitted to int8 already. Export the bundle that it came from."
         )
-    graphs, faults = dict[str, Exported](), dict[str, str]()
+    graphs, faults, seen = dict[str, Exported](), dict[str, str](), read_seen([str(folder.absolute())])
     with new_folder(Path(out)) as draft:
         if data:
             from raydet.pipeline import int8 as rounding  # only this loads ONNX Runtime
 
-            avoid_amx()
             images = rounding.read_images(folder, manifest, Path(data), rename, ignore, hints)
+            seen = images.seen
         for name in manifest.members:
             member = load_in_pytorch(folder, manifest, name, "cpu")
             try:
@@ -56,5 +56,5 @@ def export(
             )
         if data:
             graphs, manifest = rounding.in_int8(folder, manifest, graphs, images)
-        write_exported(folder, manifest, graphs, draft)
+        write_exported(folder, manifest, graphs, seen, draft)
     return {name: faults.get(name) or f"OpenVINO, {graphs[name].precision}" for name in manifest.members}

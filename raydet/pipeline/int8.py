@@ -20,7 +20,7 @@ from raydet.data.faults import listing
 from raydet.data.io.labels import read_dataset
 from raydet.data.pixels.images import Pixels
 from raydet.data.pixels.tiles import cut, windows
-from raydet.data.seen import DIGITS, read_seen
+from raydet.data.seen import DIGITS, Seen, merged, read_seen
 from raydet.ensemble import Fusion, refit
 from raydet.errors import UserError
 from raydet.files import sha256
@@ -46,6 +46,7 @@ class Images:
     val: Dataset  # to score on, under the bundle's classes
     held_out: bool  # no network trained on `val`
     enough: bool  # to fit a fusion on. On far fewer images than before, it would get worse unseen
+    seen: Seen  # the bundle's, with these. Empty if it has none, as a part would pass for the whole
 
 
 def read_images(
@@ -63,11 +64,9 @@ def read_images(
     if lost := [one.name for one in dataset.samples if not (one.path and one.path.is_file())]:
         raise UserError(f"{data}: has no image for {listing(lost, 5)}. Give their folder as --images.")
     seen = read_seen([str(bundle.absolute())])
-    uses = [
-        (one, seen.get(sha256(one.path)[:DIGITS]))
-        for one in dataset.samples
-        if one.path and one.split != "test"
-    ]
+    sums = {one.name: sha256(one.path) for one in dataset.samples if one.path and one.split != "test"}
+    uses = [(one, seen.get(sums[one.name][:DIGITS])) for one in dataset.samples if one.name in sums]
+    splits: list[tuple[Sample, str]]
     # Beside images that it knows, a new one outside val may be of the test split that its run carved.
     if any(use for _, use in uses):
         splits = [(one, use or "val") for one, use in uses if use or one.split == "val"]
@@ -81,7 +80,9 @@ def read_images(
         )
     fitted_on = list(seen.values()).count("val") or len(seen) or PLENTY
     enough = len(val) >= 0.8 * min(fitted_on, PLENTY)
-    return Images(_some(train or val, MEASURED_ON), scored, held_out=bool(val), enough=enough)
+    measured = _some(train or val, MEASURED_ON)
+    used = merged((sums[one.name], "val") for one in (*measured, *scored.samples))
+    return Images(measured, scored, bool(val), enough, seen and used | seen)
 
 
 def _under_classes(dataset: Dataset, bundle: Path, fusion: Fusion) -> Dataset:
@@ -109,6 +110,8 @@ def in_int8(
 ) -> tuple[dict[str, Exported], Manifest]:
     """Each member's graphs at the lowest precision that keeps the score, and a manifest to suit."""
     ladders = {name: _ladder(name, one, manifest, images.train) for name, one in graphs.items()}
+    if not any(steps[0].int8 for steps in ladders.values()):
+        return dict(graphs), manifest
     val, fusion = images.val, manifest.fusion
     exact = dict.fromkeys(manifest.members, 0) | {name: len(steps) - 1 for name, steps in ladders.items()}
     refitting = images.enough and fusion.selection.recipe is not None

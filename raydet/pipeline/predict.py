@@ -59,8 +59,9 @@ def predict(
                 check_lasting(place)
             manifest = read_manifest(folder)
             classes = manifest.fusion.classes
+            only_int8 = all(member.int8 for member in manifest.members.values())
             stack.enter_context(connected(address))
-            stream = spread(folder, load, files, options, "cpu" if manifest.has_int8 else device)
+            stream = spread(folder, load, files, options, "cpu" if only_int8 and device == "auto" else device)
         else:
             loaded = load(folder, streams=_streams(files))
             classes, stream = loaded.classes, results(loaded, files.items(), options)

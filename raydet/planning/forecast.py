@@ -17,7 +17,7 @@ from raydet.errors import UserError
 from raydet.planning.plan import Plan
 from raydet.planning.speed import Sketch, Speed, machine_load, measure_speed
 from raydet.training.batches import steps_per_epoch
-from raydet.training.cache import disk_room
+from raydet.training.cache import disk_room, local_room
 from raydet.training.job import Job
 from raydet.training.timetable import Need, Timetable
 from raydet.views import View
@@ -138,7 +138,8 @@ class Forecaster:
         decoding = self._decode(job.dataset, (width, height))
         loading = decoding * batch * (1 + 3 * job.train.augment.mosaic)
         if len(tiles) > 1:  # of the images that are kept decoded, only a tile's share is read
-            kept = min(disk_room() / (3 * width * height * len(job.dataset.split("train").samples)), 1)
+            room = disk_room() if self.hardware.on_cluster else local_room()
+            kept = min(room / (3 * width * height * len(job.dataset.split("train").samples)), 1)
             loading *= 1 - kept + kept / len(tiles)
         step = max(speed.step, loading / scaling.cpus) if scaling.gpus else speed.step + loading
         return Speed(step, speed.image * len(tiles) + decoding)

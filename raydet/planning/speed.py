@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ from raydet.devices import pick_device
 from raydet.errors import UserError
 from raydet.inference.member import Member
 from raydet.inference.spec import MemberSpec
-from raydet.inference.weights import build_detector
+from raydet.inference.weights import build_detector, speed_up
 from raydet.training.learner import Learner
 
 TIMED_SECONDS = 0.3
@@ -59,7 +60,9 @@ def _measure(sketch: Sketch, device: torch.device) -> Speed:
     detector = build_detector(spec, device)
     detector.initialise(False)
     image = np.random.default_rng(0).integers(256, size=(*sketch.size[::-1], 3), dtype=np.uint8)
-    predicting = _seconds(lambda: Member(spec, detector).predict(image))
+    member = Member(spec, deepcopy(detector))
+    speed_up(member.detector)
+    predicting = _seconds(lambda: member.predict(image))
     if train is None:
         return Speed(0, predicting)
     crop = train.augment.crop

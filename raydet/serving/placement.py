@@ -36,7 +36,7 @@ def settings_for(manifest: Manifest, overrides: Iterable[str]) -> ServeConfig:
         )
     members = {name: settings.members.get(name, ReplicaConfig()) for name in manifest.members}
     for name, stored in manifest.members.items():
-        if stored.graphs and stored.graphs.int8:  # it runs on the CPU
+        if stored.int8:
             members[name] = members[name].model_copy(update={"gpus": 0})
     return settings.model_copy(update={"members": members})
 

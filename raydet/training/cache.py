@@ -31,6 +31,13 @@ def disk_room() -> float:
         raise UserError("RAYDET_TILE_CACHE_GB is not a number. Give one, such as 20.") from None
 
 
+def local_room() -> float:
+    """`disk_room`, as far as this machine's disk has it."""
+    folder = next(one for one in cache_folder().absolute().parents if one.exists())
+    free = shutil.disk_usage(folder).free if os.access(folder, os.W_OK) else 0
+    return min(disk_room(), DISK_SHARE * free)
+
+
 class Cache:
     """It never drops an image for another: under a shuffle, that would gain nothing."""
 

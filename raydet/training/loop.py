@@ -22,7 +22,7 @@ from raydet.errors import GpuFullError, MemberError
 from raydet.files import write_text
 from raydet.inference.member import Member
 from raydet.inference.spec import MemberSpec, Suppression
-from raydet.inference.weights import build_detector, load_detector, save_weights
+from raydet.inference.weights import build_detector, load_detector, save_weights, speed_up
 from raydet.metrics import Scores, evaluate
 from raydet.training import group
 from raydet.training.batches import Batch, Epoch, Mistakes, steps_per_epoch, stream, tiled
@@ -65,6 +65,7 @@ def _work(job: Job, device: torch.device, session: Session) -> None:
     known = {}
     if trained:
         detector, epoch = load_detector(job.spec, folder.weights, device), 0
+        speed_up(detector)
     else:
         training = _Training(job, device, session)
         detector, epoch = training.run(), len(training.history.loss)
@@ -101,6 +102,8 @@ class _Training:
         self.half = self.learner.dtype if device.type in HALF_VALIDATION else None
         if self.half:
             use_half(self.learner.average, device, self.half)
+        else:
+            speed_up(self.learner.average)
         if saved:
             self._restore(saved)
             return

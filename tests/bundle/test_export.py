@@ -36,8 +36,9 @@ def exported(finished_run, tmp_path_factory):
 def test_an_exported_bundle_gives_the_same_boxes_and_heat(finished_run, exported, scenes):
     eager, fast = (
         raydet.load_bundle(finished_run / "bundle"),
-        raydet.load_bundle(exported, "cpu", heatmaps=True),
+        raydet.load_bundle(exported, "cpu", heatmaps=True, streams=2),
     )
+    assert fast.streams == 1
     image = eager.read(scenes / "JPEGImages" / "val-0000.jpg")
     assert heat(fast.members["rcnn"], image) == pytest.approx(heat(eager.members["rcnn"], image))
     for member in fast.members.values():

@@ -73,6 +73,12 @@ def test_each_view_has_a_heatmap(bundle_with_views, tmp_path):
     assert names == {"ldenet", "ldenet@mirror-130", "rcnn@mirror", "rcnn@zoom-150"}
 
 
+def test_heatmaps_are_drawn_for_several_batches(tmp_path):
+    images = sorted(IMAGE.parent.iterdir())[:9]
+    raydet.predict(STORED / "bundle", images, tmp_path / "boxes.csv", heatmaps_to=tmp_path / "heat")
+    assert len(list((tmp_path / "heat").iterdir())) == 9 * 2
+
+
 def test_a_member_with_views_can_start_another(bundle_with_views):
     assert find_trained(bundle_with_views / "ldenet.safetensors").spec.resize == Resize()
 

@@ -115,3 +115,9 @@ def test_a_threshold_stays_where_the_boxes_do(threshold):
     fusion = fit_fusion(DATASET, FOUND, EnsembleConfig(method="soft-nms", calibrator="none"))
     fusion = fusion.model_copy(update={"thresholds": dict.fromkeys(DATASET.classes, threshold)})
     assert refit(DATASET, FOUND, fusion, FOUND).thresholds == fusion.thresholds
+
+
+@pytest.mark.parametrize("kind", ["none", "linear", "isotonic", "platt"])
+def test_the_fused_scores_keep_their_kind_of_calibrator(kind):
+    fusion = fit_fusion(DATASET, FOUND, EnsembleConfig(method="soft-nms", fused_calibrator=kind))
+    assert refit(DATASET, FOUND, fusion, FOUND).fused.shared.kind == kind

@@ -93,6 +93,8 @@ def test_unlabelled_images_come_without_copies_or_those_that_were_learnt(finishe
     assert [("annotations" in task, "predictions" in task) for task in tasks] == [(False, True)] * 2
     with pytest.raises(UserError, match="exists already"):
         raydet.review_unlabelled(folder, finished_run, tmp_path / "next")
+    with pytest.raises(UserError, match="--device cuda:99"):
+        raydet.review_unlabelled(folder, finished_run, tmp_path / "other", device="cuda:99")
 
 
 def test_a_carved_test_split_is_left_out_and_the_tasks_keep_the_files_classes(finished_run, scenes, tmp_path):

@@ -5,12 +5,16 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+from typer.testing import CliRunner
 
 import raydet
 from raydet.bundle.manifest import read_manifest
+from raydet.cli import app
 from raydet.data.io.labels import read_dataset
-from raydet.data.seen import SEEN_FILE
+from raydet.data.pixels.scenes import write_scenes
+from raydet.data.seen import SEEN_FILE, read_seen
 from raydet.errors import UserError
+from raydet.files import sha256
 from raydet.metrics import evaluate
 from raydet.pipeline import int8
 
@@ -73,6 +77,17 @@ def test_nothing_is_fitted_on_images_that_the_bundle_trained_on(finished_run, sc
     seen = json.loads((bundle / SEEN_FILE).read_text())
     (bundle / SEEN_FILE).write_text(json.dumps(dict.fromkeys(seen, "train")))  # as after folds
     assert chosen(bundle, scenes)[1:] == ({"train", "val"}, False)
+
+
+def test_new_images_that_it_used_are_recorded_as_val(finished_run, tmp_path, monkeypatch):
+    write_scenes(tmp_path / "site", {"val": 3, "test": 2}, seed=7)
+    monkeypatch.setattr(int8, "quantized", lambda member, _: replace(member, int8=True))
+    words = [finished_run / "bundle", "--out", tmp_path / "small", "--int8", "--data", tmp_path / "site"]
+    result = CliRunner().invoke(app, ["export", *map(str, words), "--coco-angle", "mmrotate"])
+    assert result.exit_code == 0, result.output
+    old, new = (read_seen([str(one)]) for one in (finished_run / "bundle", tmp_path / "small"))
+    used = read_dataset(tmp_path / "site").split("val").samples
+    assert new == old | {sha256(one.path)[:16]: "val" for one in used} != old
 
 
 def test_mistakes_are_refused_before_any_work(finished_run, scenes, tmp_path):

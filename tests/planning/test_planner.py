@@ -1,5 +1,7 @@
 """Plans for declared hardware, whose speed is declared too."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import yaml
@@ -10,6 +12,7 @@ from raydet.cluster.resources import Node
 from raydet.config import load_config
 from raydet.data.dataset import Dataset, Sample
 from raydet.data.io.formats.csv import write_labels
+from raydet.data.pixels.scenes import write_scenes
 from raydet.durations import seconds_in
 from raydet.errors import UserError
 from raydet.planning import forecast
@@ -64,6 +67,26 @@ def test_a_laptop_gets_two_unlike_members_with_views_in_an_ordinary_recipe(plan,
     assert expected.least < 1200 < expected.whole
     (tmp_path / "plan.yaml").write_text(yaml.safe_dump(outline.recipe))
     assert load_config(tmp_path / "plan.yaml") == config
+
+
+def test_tiles_take_less_time_the_more_of_their_images_fit_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(forecast, "machine_load", lambda: 1)
+    monkeypatch.setattr(Forecaster, "_decode", lambda *_: 0.5)
+    write_scenes(tmp_path / "data", {"train": 10, "val": 2, "test": 2}, size=256)
+    config = load_config("thermal-cpu", ["data.tile=96", "members.*.weights=scratch"])
+    made = make_plan(config, Inputs(config, tmp_path / "data"), Store(tmp_path / "run"))
+
+    def seconds(allowed, free):
+        """With this many times the images' size."""
+        size = 10 * 256 * 256 * 3
+        monkeypatch.setenv("RAYDET_TILE_CACHE_GB", str(allowed * size / 1e9))
+        monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free * size))
+        return Forecaster(Hardware(LAPTOP), lambda _: Speed(0.2, 0.05)).forecast(made).training.whole
+
+    none, whole = seconds(0, 9), seconds(1, 9)
+    assert none > 2 * whole
+    assert seconds(2, 9) == pytest.approx(whole)
+    assert whole < seconds(0.5, 9) == pytest.approx(seconds(9, 1))
 
 
 def test_a_small_val_gets_folds_only_if_each_has_time_to_learn(plan):
