@@ -46,7 +46,8 @@ def may_be_gpu(name: str) -> bool:
     """False if `name` is surely the CPU. It spares a machine without a GPU the import of PyTorch."""
     check_device(name)
     if name == "auto":
-        return any(map(os.path.exists, DRIVERS)) and find_spec("torch") is not None
+        # The light install has no detectors' libraries, even where the computer came with PyTorch.
+        return any(map(os.path.exists, DRIVERS)) and all(map(find_spec, ("torch", "mmrotate")))
     return name != "cpu"
 
 

@@ -14,6 +14,13 @@ def test_the_module_imports_no_torch():
     assert subprocess.run([sys.executable, "-c", f"{code}; sys.exit('torch' in sys.modules)"]).returncode == 0
 
 
+def test_a_light_install_keeps_to_the_cpu_beside_a_gpu_and_pytorch(monkeypatch, tmp_path):
+    monkeypatch.setattr(devices, "DRIVERS", [tmp_path])
+    assert devices.may_be_gpu("auto")
+    monkeypatch.setitem(sys.modules, "mmrotate", None)
+    assert not devices.may_be_gpu("auto")
+
+
 def test_auto_picks_a_gpu_if_there_is_one_and_it_computes(caplog):
     device = pick_device()
     assert (device.type == "cuda") == torch.cuda.is_available()

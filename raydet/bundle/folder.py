@@ -90,10 +90,12 @@ def load_member(
 
 
 def load_in_pytorch(folder: Path, manifest: Manifest, name: str, device: str) -> "Member[Detector]":
-    with needing_packages(f"{folder}: {name}, unless it is exported and gives no heat map,"):
+    stored = manifest.members[name]
+    needer = "a heat map, or a GPU," if stored.graphs else f"{name} is not exported, so it"
+    with needing_packages(f"{folder}: {needer}"):
         from raydet.inference.weights import load_detector
 
-    stored, place = manifest.members[name], pick_device(device)
+    place = pick_device(device)
     try:
         member = Member(stored.spec, load_detector(stored.spec, weights_file(folder, name)))
     except Exception as error:  # the libraries raise every kind for settings that they do not know

@@ -160,7 +160,7 @@ def test_the_light_install_says_what_it_lacks(light, exported, finished_run, sce
     for arguments, cause in [
         (
             ["predict", finished_run / "bundle", scenes / "JPEGImages/val-0000.jpg", "--out"],
-            "unless it is exported",
+            "is not exported, so it needs torch",
         ),
         (["run", "--data", scenes, "--out"], "pip install ."),
         (["watch", exported, "rtsp://127.0.0.1:1/camera", "--out"], "pip install './edge[video]'"),
