@@ -49,7 +49,7 @@ def import_model(
             "classes": names,
             "oriented": oriented,
             "members": {NAME: {"kind": "none"}},
-            "method": {"kind": "soft-nms", "iou": 1},
+            "method": {"kind": "soft-nms", "decay": "hard", "iou": 1},
             "thresholds": dict.fromkeys(names, THRESHOLD),
         }
     )

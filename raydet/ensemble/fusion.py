@@ -99,6 +99,13 @@ class Fusion(Section):
         thresholds = np.array([self.thresholds[name] for name in self.classes])
         return found[found.scores >= (thresholds[found.labels] if min_score is None else min_score)]
 
+    def least_raw(self, min_score: float | None = None) -> float:
+        """A raw score under which a box can neither be among the `operating` ones, nor change them."""
+        raw = all(one == Calibration() for one in (*self.members.values(), self.fused))
+        if not raw or not isinstance(self.method, SoftNms) or self.method.voting:
+            return 0
+        return min(self.thresholds.values()) if min_score is None else min_score
+
 
 def stacked(found: Sequence[Detections], oriented: bool, floor: float | None = None) -> Stack:
     stack = Stack.of(found)

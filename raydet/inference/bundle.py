@@ -97,8 +97,9 @@ class Bundle:
     def predict_batch(self, images: Sequence[Pixels], min_score: float | None = None) -> list[Detections]:
         if not images:
             return []
-        return [self.fusion.operating(fused, min_score) for fused in self.fusion.apply_all(self.raw(images))]
+        found = self.raw(images, self.fusion.least_raw(min_score))
+        return [self.fusion.operating(fused, min_score) for fused in self.fusion.apply_all(found)]
 
-    def raw(self, images: Sequence[Pixels]) -> dict[str, list[Detections]]:
-        """Each view's boxes for each image, before they are calibrated and fused."""
-        return {key: member.predict_batch(images) for key, member in self.views.items()}
+    def raw(self, images: Sequence[Pixels], least: float = 0) -> dict[str, list[Detections]]:
+        """Each view's boxes for each image, uncalibrated. Those under `least` may be missing."""
+        return {key: member.above(least).predict_batch(images) for key, member in self.views.items()}

@@ -42,6 +42,14 @@ class Member(Generic[F]):
         other.view = View.parse(view)
         return other
 
+    def above(self, score: float) -> Self:
+        """The same, but it spends no time on boxes under `score`. Tiles need those, as pieces of objects."""
+        if self.spec.tiling or score <= self.spec.min_score:
+            return self
+        other = copy(self)
+        other.spec = self.spec.model_copy(update={"min_score": score})
+        return other
+
     def show(self, tile: Pixels) -> tuple[Pixels, Floats]:
         """A tile as the detector is to see it, and the matrix that moves boxes from there to the tile."""
         shown, matrix = self.spec.resize.times(self.view.zoom).apply(tile)
