@@ -33,7 +33,7 @@ def finds_red(monkeypatch):
         boxes = [(columns.mean(), rows.mean(), 16, 16, 0)] if len(rows) else []
         return Look(pixels, [Sighting(name="flame", score=0.9, box=box) for box in boxes], {"flame": 0.4})
 
-    monkeypatch.setattr("raydet.alerts.watch.open_detector", lambda _: look)
+    monkeypatch.setattr("raydet.alerts.watch.open_detector", lambda *_: look)
 
 
 @pytest.fixture

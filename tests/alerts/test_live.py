@@ -104,7 +104,7 @@ def test_a_detector_that_fails_never_looks_like_no_fire(
     def fail(_):
         raise UserError("the server answers 503")
 
-    monkeypatch.setattr(watch, "open_detector", lambda _: fail)
+    monkeypatch.setattr(watch, "open_detector", lambda *_: fail)
     with watching(film([scene()]), "silent=2"):
         wait_until(events, 30)
     assert events("detail") == ["the server answers 503"]
