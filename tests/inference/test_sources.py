@@ -34,6 +34,9 @@ class Red:
     def viewed(self, view):
         return self
 
+    def above(self, score):
+        return self
+
     def predict_batch(self, images):
         places = (np.nonzero(image[..., 0] > 128) for image in images)
         return [Detections.of([x.mean(), y.mean(), 16, 16, 0]) for y, x in places]
