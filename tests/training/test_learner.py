@@ -37,7 +37,7 @@ class Line(Detector):
     def dense_parts(self):
         return [self.layer]
 
-    initialise = predict = evidence = class_rows = graphs = None
+    initialise = predict = evidence = class_rows = traced = None
 
 
 def learner(**settings):
