@@ -83,6 +83,7 @@ def test_only_a_run_that_has_learnt_is_offered_for_serving(learnt, copied_run, r
     assert ("do not deploy" in (copied_run / "report.html").read_text()) != learnt
 
 
+@pytest.mark.long
 def test_a_member_that_diverges_costs_only_itself(copied_run, recipe, scenes):
     overrides = ["members.yolo.train.lr=1e30", "ensemble.weights={yolo: 2, rcnn: 1}"]
     command = [sys.executable, "-m", "raydet", "run", recipe, "--data", scenes, "--out", copied_run]

@@ -132,6 +132,7 @@ def test_workers_start_again_in_parts_when_one_runs_out_of_memory(make_job, capl
     assert caplog.text.count("in parts of 1. Its workers start again") == 1
 
 
+@pytest.mark.long
 def test_a_checkpoint_that_was_cut_off_gives_way_to_the_one_before(make_job, caplog):
     caplog.set_level("INFO", "raydet")
     job = make_job("yolo", "train.epochs=3", "train.val_every=1")
