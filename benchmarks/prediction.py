@@ -39,11 +39,10 @@ def ensemble(options: dict[str, bool] | None, setting: Setting) -> Work:
 
 
 def _val_map50(setting: Setting, found: list[Any]) -> list[float]:
-    """1 plus the score. Differences are relative, and would else count for more in a weak ensemble."""
     from raydet.metrics import evaluate
 
     val = _run_split(setting, "val")
-    return [1 + evaluate(val.truth, found, val.classes).map50]
+    return [evaluate(val.truth, found, val.classes).map50]
 
 
 def _stock(setting: Setting) -> Any:
@@ -149,7 +148,7 @@ CASES = {
     "export": Case(
         {f"exported{flags}": partial(ensemble, options) for flags, options in FORMS.items()},
         {"eager": partial(ensemble, None)},
-        tolerance=0.01 / 1.6,  # 0.01 mAP50 at a score of 0.6, and a little less below
+        tolerance=0.017,  # 0.01 of a score near 0.6
         needs=("thermal", "bundle"),
         repeats=3,
         score=_val_map50,
